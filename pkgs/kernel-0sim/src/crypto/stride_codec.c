@@ -82,8 +82,8 @@ enum run_kind {
 static_assert(BUDGET_ALLOWANCE + BUDGET_PER_WORD * PAGE_WORDS + 1 + WORD_SIZE <=
 	      STRIDE_PAGE_SIZE);
 
-/* LZ4 costs several times a regular page's encoding, and seldom beats this size. */
-#define LZ4_THRESHOLD		128
+/* LZ4 takes ten times as long as a regular table, and seldom beats one this small. */
+#define LZ4_THRESHOLD		256
 
 /* Words compared for each branch taken.  Under emulation, branches are dear. */
 #define SCAN_BATCH		8
