@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0-only
+#
+# Builds the kernel's codec and ztier into user-space programs:
+#
+#   make OUT=DIR DIR/codec_test
+#
+# test_*.py drive this. Everything is written under OUT.
+
+ifndef OUT
+$(error set OUT to a build directory)
+endif
+
+SRC ?= ../../pkgs/kernel-0sim/src
+CC := clang
+
+CODEC := $(SRC)/crypto/stride_codec.c
+ZTIER := $(SRC)/mm/ztier.c
+HEADERS := $(wildcard *.h shim/*.h) $(SRC)/crypto/stride_codec.h
+
+# shim/ has the declarations, so the kernel's headers need only exist.
+# The C library has its own use for linux/errno.h.
+NAMED := $(shell sed -n 's/^.include <\(linux.*\)>/\1/p' $(CODEC) $(ZTIER) $(HEADERS))
+STAND_INS := $(addprefix $(OUT)/include/,$(filter-out linux/errno.h,$(sort $(NAMED))))
+
+CFLAGS := -std=gnu11 -g -O2 -fno-strict-aliasing -Wall -Werror -Wno-pointer-sign \
+	-include shim/kernel.h -I$(OUT)/include -I$(SRC)/crypto -I$(SRC)/mm
+SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
+
+$(OUT)/codec_test: codec_test.c codec_check.c pages.c $(CODEC) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -o $@ $(filter %.c,$^) -llz4
+
+# Tracing every comparison would slow the scans tenfold, for no more coverage.
+$(OUT)/fuzz_%: fuzz_%.c codec_check.c $(CODEC) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -fsanitize=fuzzer -fno-sanitize-coverage=trace-cmp \
+		-o $@ $(filter %.c,$^) -llz4
+
+$(OUT)/ztier_test: ztier_test.c $(ZTIER) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -o $@ $<
+
+$(OUT)/measure: measure.c $(CODEC) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) -o $@ $(filter %.c,$^) -llz4
+
+$(STAND_INS):
+	@mkdir -p $(@D) && touch $@
