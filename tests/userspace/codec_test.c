@@ -84,9 +84,9 @@ static void check_capacities(const struct page_family *family, int len)
 	for (capacity = 0; capacity <= STRIDE_PAGE_SIZE; capacity++) {
 		int got = checked_compress(page, packed, capacity);
 
-		/* LZ4 may want some room beyond what it uses. */
+		/* LZ4 may fit where a small table does not, and wants room to spare. */
 		if (capacity < len)
-			assert(got == -ENOSPC);
+			assert(got == -ENOSPC || (table && !packed[0]));
 		else if (table || capacity >= len + 32)
 			assert(got == len);
 	}

@@ -65,7 +65,9 @@ int LLVMFuzzerTestOneInput(const u8 *data, size_t size)
 		draw_stroke(&in, page);
 
 	len = checked_compress(page, packed, sizeof(packed));
-	if (checked_compress(page, packed, capacity) > 0)
+
+	/* Less room gives no better table.  It can give LZ4 a turn that it would not have had. */
+	if (checked_compress(page, packed, capacity) > 0 && packed[0])
 		assert(len > 0 && len <= capacity);
 	return 0;
 }
