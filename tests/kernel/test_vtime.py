@@ -1,0 +1,218 @@
+"""Virtual time, as small guests see it on emulated SVM and VMX.
+
+vtime/ is a program that takes each measurement twice: on virtual time and, as the control, on host
+time. Both emulators advance the TSC by one for each instruction, so cycles are instructions and no
+result depends on how busy this machine is.
+"""
+
+import errno
+import re
+from collections import namedtuple
+from pathlib import Path
+
+import pytest
+from framework import bare
+
+SOURCES = sorted((Path(__file__).parent / "vtime").glob("*.c"))
+# The program's own functions run as guests, with interrupts but without an FPU or thread storage.
+CFLAGS = [
+    *("-D_GNU_SOURCE", "-pthread", "-fno-pie", "-no-pie"),
+    *("-mno-red-zone", "-mgeneral-regs-only", "-fno-stack-protector"),
+]
+
+USEC = 1_000
+MSEC = 1_000_000
+SEC = 1_000_000_000
+DELAY = 50 * MSEC  # How long the program stalls a guest.
+FEW_EXITS = 5 * USEC  # More than a few exits leak, on either emulator.
+MODES = ["oneshot", "periodic", "deadline"]
+
+Boot = namedtuple("Boot", "machine console virtual host")
+
+MACHINES = {
+    "svm": lambda *images: bare.boot_qemu(*images, icount=True, append="tsc=reliable"),
+    "svm-unstable-tsc": lambda *images: bare.boot_qemu(*images, icount=True, append="tsc=unstable"),
+    "vmx": bare.boot_bochs,
+}
+
+
+@pytest.fixture(scope="module")
+def initramfs(tmp_path_factory):
+    return bare.build_init(SOURCES, tmp_path_factory.mktemp("vtime"), CFLAGS)
+
+
+@pytest.fixture(scope="module", params=MACHINES)
+def boot(request, platform_kernel, initramfs):
+    console = MACHINES[request.param](platform_kernel, initramfs)
+    arms = {"virtual": {}, "host": {}}
+    for arm, name, value in re.findall(r"^@ (\w+)\.(\S+) (-?\d+)$", console, re.MULTILINE):
+        arms[arm][name] = int(value)
+    print(console)
+    return Boot(request.param, console, **arms)
+
+
+def test_kernel_does_not_warn(boot):
+    assert "Call Trace" not in boot.console
+
+
+@pytest.mark.parametrize("name", ["cpuid_cycles", "first_touch_cycles"])
+def test_exit_costs_few_instructions(boot, name):
+    assert boot.virtual["no_exit_cycles"] == boot.host["no_exit_cycles"]
+    assert boot.virtual["no_exit_cycles"] < boot.virtual[name] < 100
+    assert boot.host[name] > 300
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "delay_ns",
+        "slow_fault_ns",
+        "host_write_to_rdtsc_ns",
+        "kvmclock_to_get_clock_ns",
+        "set_clock_to_get_clock_ns",
+        "set_clock_to_kvmclock_ns",
+        "count_in_delay_ns",
+        "restored_countdown_late_ns",
+    ],
+)
+def test_host_delay_is_hidden(boot, name):
+    assert 0 <= boot.virtual[name] < FEW_EXITS
+    assert boot.host[name] > 0.9 * DELAY
+
+
+@pytest.mark.parametrize(
+    "name", ["guest_write_to_rdmsr_ns", "guest_write_to_rdtsc_ns", "host_write_to_read_ns"]
+)
+def test_written_tsc_stands_still_in_a_host_delay(boot, name):
+    assert 0 <= boot.virtual[name] < FEW_EXITS
+    # On an unstable host TSC, stock KVM also stops the guest's, and catches it up later.
+    if boot.machine != "svm-unstable-tsc":
+        assert boot.host[name] > 0.9 * DELAY
+
+
+def test_tsc_never_steps_back(boot):
+    assert boot.virtual["smallest_step_cycles"] > 0
+
+
+def test_kvmclock_follows_the_tsc(boot):
+    assert boot.virtual["kvmclock_ns"] == pytest.approx(boot.virtual["kvmclock_tsc_ns"], abs=2)
+    assert 0 <= boot.virtual["kvmclock_ns"] - 10 * MSEC < FEW_EXITS
+    assert boot.virtual["kvmclock_stable"]
+    assert boot.host["kvmclock_ns"] > DELAY
+
+
+def test_kvmclock_ignores_a_write_to_the_tsc(boot):
+    assert 0 < boot.virtual["kvmclock_over_tsc_write_ns"] < FEW_EXITS
+
+
+def test_set_clock_round_trips_exactly(boot):
+    assert boot.virtual["set_clock_to_get_clock_ns"] == 0
+
+
+def test_steal_time_is_zero(boot):
+    assert boot.virtual["steal_updates"] > 0
+    assert boot.virtual["steal_ns"] == 0
+    assert boot.host["steal_ns"] > MSEC
+
+
+@pytest.mark.parametrize("wait", ["spin", "halt", "stall"])
+@pytest.mark.parametrize("mode", MODES)
+def test_timer_is_never_early_and_hardly_late(boot, mode, wait):
+    assert boot.virtual[f"{mode}.{wait}.earliest_cycles"] >= 0
+    assert boot.virtual[f"{mode}.{wait}.latest_cycles"] < 5_000
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_timer_does_not_fire_in_a_host_delay(boot, mode):
+    assert boot.virtual[f"{mode}.ticks_in_delay"] == 0
+    assert boot.host[f"{mode}.ticks_in_delay"] > 0
+
+
+def test_current_count_follows_the_tsc(boot):
+    assert boot.virtual["count_in_a_millisecond_ns"] == pytest.approx(MSEC, abs=FEW_EXITS)
+
+
+def test_farthest_deadline_does_not_overflow(boot):
+    assert boot.virtual["farthest_deadline_ticks"] == 0
+
+
+def test_idle_time_passes_at_the_host_rate(boot):
+    assert 0 <= boot.virtual["long_halt_ns"] - SEC < FEW_EXITS
+    assert boot.virtual["long_halt_host_ns"] == pytest.approx(SEC, rel=0.01)
+
+
+def test_stopped_process_adds_no_time(boot):
+    assert 0 <= boot.virtual["stopped_halt_ns"] - SEC < FEW_EXITS
+    assert boot.virtual["status_while_stopped_ns"] == 0
+    assert boot.host["stopped_halt_ns"] > 3 * SEC
+
+
+def test_ordinary_vm_beside_a_target_keeps_host_time(boot):
+    assert boot.virtual["beside_neighbour_delay_ns"] < FEW_EXITS
+    assert boot.virtual["neighbour_delay_ns"] == pytest.approx(DELAY, rel=0.1)
+
+
+def status(arm, when):
+    prefix = f"{when}."
+    return {name.removeprefix(prefix): arm[name] for name in arm if name.startswith(prefix)}
+
+
+def test_status_is_fresh_while_halted(boot):
+    assert boot.virtual["status_while_halted_ns"] == pytest.approx(100 * MSEC, rel=0.1)
+
+
+def test_status_outlives_the_vm(boot):
+    final = status(boot.virtual, "final")
+    assert (final["flags"], final["nr_vcpus"]) == (1, 1)
+    assert final["exits"] > 0
+    assert 0 < final["run_ns"] < MSEC
+    assert final["target_ns"] == final["run_ns"] + final["idle_ns"]
+    assert final["target_ns"] == pytest.approx(SEC, rel=0.001)
+    assert final["hidden_ns"] == pytest.approx(3 * SEC, rel=0.1)
+    assert status(boot.virtual, "later") == final
+
+
+def test_status_is_zero_without_a_vm(boot):
+    assert set(status(boot.virtual, "bound").values()) == {0}
+    assert set(status(boot.host, "final").values()) == {0}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "second_vcpu",
+        "user_space_apic",
+        "hlt_passthrough",
+        "vcpu_tsc_rate",
+        "vm_tsc_rate",
+        "vmx",
+        "svm",
+    ],
+)
+def test_unsupported_vm_is_refused(boot, name):
+    assert boot.virtual[f"errno.{name}"] == errno.EINVAL
+    assert boot.host[f"errno.{name}"] == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("unknown_flag", errno.EINVAL),
+        ("reserved_field", errno.EINVAL),
+        ("no_config", errno.EFAULT),
+        ("no_status", errno.EFAULT),
+        ("unknown_ioctl", errno.ENOTTY),
+        ("bind_argument", errno.EINVAL),
+        ("bind_twice", errno.EBUSY),
+        ("bind_two_clocks", errno.EBUSY),
+        ("bind_used_clock", errno.EBUSY),
+        ("bind_after_close", 0),
+        ("same_tsc_rate", 0),
+    ],
+)
+def test_ioctl_result(boot, name, expected):
+    assert boot.virtual[f"errno.{name}"] == expected
+
+
+def test_clock_fd_closes_on_exec(boot):
+    assert boot.virtual["close_on_exec"]
