@@ -1,0 +1,53 @@
+//! The init process of a target: it mounts the user's files, runs one command, and reports.
+
+mod boot;
+mod command;
+mod root;
+mod usage;
+
+use anyhow::{Context, Result, bail};
+use rustix::system::{RebootCommand, reboot, uname};
+use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, PORT, ToAgent};
+use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::procfs;
+
+use crate::usage::Usage;
+
+fn main() {
+    // Anywhere else it would mount over the system, kill its processes and reboot it.
+    if std::process::id() != 1 {
+        eprintln!("{FAILURE_PREFIX}this is the init process of a target; use `0sim run`");
+        std::process::exit(2);
+    }
+    if let Err(error) = serve() {
+        // The console is the one channel that is sure to work. A reboot ends QEMU.
+        eprintln!("{FAILURE_PREFIX}{error:#}");
+        let _ = rustix::termios::tcdrain(std::io::stderr());
+        let _ = reboot(RebootCommand::Restart);
+    }
+    loop {
+        std::thread::park();
+    }
+}
+
+fn serve() -> Result<()> {
+    boot::prepare()?;
+    let mut port = channel::open_port(PORT).context(
+        "no virtio-serial port: the kernel needs CONFIG_VIRTIO_PCI and CONFIG_VIRTIO_CONSOLE",
+    )?;
+    let platform = Sender::new(port.try_clone()?);
+    let memory_bytes = procfs::firmware_memory();
+    let kernel = uname().release().to_string_lossy().into_owned();
+    platform.send(&FromAgent::Booted { kernel, memory_bytes })?;
+
+    let ToAgent::Start(job) = channel::receive(&mut port)? else {
+        bail!("the platform sent no command");
+    };
+    root::enter(&job)?;
+
+    let usage = Usage::watch(memory_bytes, platform.clone())?;
+    let exit = command::run(&job, port, &platform)?;
+    usage.finish()?;
+    rustix::fs::sync();
+    Ok(platform.send(&FromAgent::Exited(exit))?)
+}

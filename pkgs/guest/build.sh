@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# Builds the guest from Debian 13's packages.
+#
+# usage: build.sh OUTPUT PROGRAMS
+#
+# PROGRAMS is the folder with the static agent and workloads. OUTPUT gets:
+#   boot/vmlinuz, lib/modules/  the stock kernel, and the modules the agent loads
+#   bin/, lib/                  the userland, for what the user's machine lacks
+#   libexec/                    the agent and the workloads
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/cache.sh
+. "$here/../../scripts/cache.sh"
+
+output=$1
+programs=$2
+userland=(bash coreutils procps memcached)
+modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay)
+# Where the agent mounts OUTPUT in the target.
+mounted=/run/0sim/guest
+
+# Unpacks the packages and all they depend on, and the userland's own files once
+# more under wanted/. No maintainer script runs.
+download() {
+	local hook="for p in ${userland[*]}; do
+		dpkg-deb -x \"\$1\"/var/cache/apt/archives/\${p}_*.deb \"\$1/wanted\"; done"
+	mmdebstrap --quiet --variant=extract --include="${userland[*]} linux-image-amd64" \
+		--extract-hook="$hook" --format=tar trixie - |
+		tar -x -C "$1" --no-same-owner --exclude=./dev
+}
+
+copy_kernel() {
+	local root=$1 guest=$2 release folder file
+	release=$(basename "$root"/usr/lib/modules/*)
+	folder=$guest/lib/modules/$release
+	install -Dm644 "$root/boot/vmlinuz-$release" "$guest/boot/vmlinuz"
+	install -Dm644 -t "$folder" "$root/usr/lib/modules/$release"/modules.{order,builtin,builtin.modinfo}
+	depmod -b "$root/usr" "$release"
+	modprobe -C /dev/null -d "$root/usr" -S "$release" --show-depends -a "${modules[@]}" |
+		sed -n 's/^insmod \(.*\.xz\) *$/\1/p' | sort -u | while read -r file; do
+		xz -dc "$file" >"$folder/$(basename "$file" .xz)"
+	done
+	depmod -b "$guest" "$release"
+}
+
+# The programs run among the user's own, which may have another C library. So
+# they are bound to their own loader and libraries.
+copy_userland() {
+	local root=$1 guest=$2 program
+	local libraries=$root/usr/lib/x86_64-linux-gnu loader=ld-linux-x86-64.so.2
+	install -Dm755 -t "$guest/lib" "$libraries/$loader"
+	cp -a "$root/wanted/usr/bin" "$guest/bin"
+	for program in "$guest"/bin/*; do
+		[[ ! -L $program ]] && patchelf --print-interpreter "$program" &>/dev/null || continue
+		"$libraries/$loader" --inhibit-cache --library-path "$libraries" --list "$program" |
+			sed -n "/$loader/d; s/.* => \(.*\) (0x.*/\1/p" | xargs -d '\n' cp -uL -t "$guest/lib"
+		patchelf --set-interpreter "$mounted/lib/$loader" --force-rpath --set-rpath "$mounted/lib" "$program"
+	done
+	(cd "$root/usr" && cp -L --parents share/doc/*/copyright -t "$guest")
+}
+
+build() {
+	local root=$1/debian
+	mkdir "$root"
+	download "$root"
+	copy_kernel "$root" "$1"
+	copy_userland "$root" "$1"
+	rm -rf "$root"
+}
+
+cached guest "$(content_key "$0")" build
+mkdir -p "$output"
+rsync -a --checksum --delete --exclude=/libexec "$entry/" "$output/"
+publish "$programs/0sim-agent" "$output/libexec/0sim-agent"
+publish "$programs/0sim-workload" "$output/libexec/0sim-workload"

@@ -1,0 +1,49 @@
+//! The workloads that come with 0sim. Each runs in the target and times itself with the TSC. It
+//! prints `name: value` lines, and writes its samples to `NAME.csv` in the result directory.
+
+mod memcached;
+mod rdtsc;
+mod report;
+mod touch;
+mod tsc;
+mod verify;
+
+use anyhow::{Context, Result};
+use memmap2::{MmapMut, MmapOptions};
+use zerosim_shared::procfs::Counters;
+use zerosim_shared::size::{MIB, Size};
+use zerosim_shared::workload::Workload;
+
+const PAGE: usize = 4096;
+/// The span of a huge page.
+const EXTENT: usize = 2 * MIB as usize;
+
+fn main() {
+    if let Err(error) = run() {
+        eprintln!("0sim-workload: {error:#}");
+        std::process::exit(if error.is::<memcached::Killed>() { 137 } else { 1 });
+    }
+}
+
+fn run() -> Result<()> {
+    let spec = std::env::args().nth(1).context("usage: 0sim-workload NAME[:KEY=VALUE,...]")?;
+    match spec.parse()? {
+        Workload::Memcached { size } => memcached::run(bytes_to_fill(size)?),
+        Workload::Rdtsc { samples, across } => rdtsc::run(samples, across),
+        Workload::Touch { size, write } => touch::run(bytes_to_fill(size)?, write),
+        Workload::Verify { size, seed } => verify::run(bytes_to_fill(size)?, seed),
+    }
+}
+
+/// By default nearly all that is free, leaving room for page tables and the workload itself.
+fn bytes_to_fill(size: Option<Size>) -> Result<usize> {
+    let available = Counters::meminfo()?.get("MemAvailable");
+    let default = available.saturating_sub(available / 20 + 32 * MIB);
+    let bytes = size.map_or(default, |size| size.0) as usize;
+    Ok((bytes / EXTENT).max(1) * EXTENT)
+}
+
+fn map(bytes: usize) -> Result<MmapMut> {
+    let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+    mapping.with_context(|| format!("cannot map {}", Size(bytes as u64)))
+}

@@ -1,0 +1,7 @@
+//! What the `0sim` command and the guest have in common.
+
+pub mod agent;
+pub mod channel;
+pub mod procfs;
+pub mod size;
+pub mod workload;

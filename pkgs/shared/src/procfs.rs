@@ -1,0 +1,55 @@
+//! Counters from `/proc/meminfo` and `/proc/vmstat`.
+
+use std::{fs, io};
+
+/// One reading of a file of `NAME VALUE` or `NAME: VALUE kB` lines.
+pub struct Counters(String);
+
+impl Counters {
+    pub fn meminfo() -> io::Result<Self> {
+        fs::read_to_string("/proc/meminfo").map(Self)
+    }
+
+    pub fn vmstat() -> io::Result<Self> {
+        fs::read_to_string("/proc/vmstat").map(Self)
+    }
+
+    /// A counter's value, with kB turned into bytes.
+    pub fn find(&self, name: &str) -> Option<u64> {
+        let rest = self.0.lines().find_map(|l| l.strip_prefix(name)?.strip_prefix([':', ' ']))?;
+        let mut words = rest.split_whitespace();
+        let value: u64 = words.next()?.parse().ok()?;
+        Some(if words.next() == Some("kB") { value << 10 } else { value })
+    }
+
+    /// The same, and 0 for a counter that this kernel lacks.
+    pub fn get(&self, name: &str) -> u64 {
+        self.find(name).unwrap_or(0)
+    }
+}
+
+/// The usable RAM in the firmware's map, which unlike `MemTotal` includes what the kernel keeps.
+pub fn firmware_memory() -> Option<u64> {
+    let mut total = 0;
+    for range in fs::read_dir("/sys/firmware/memmap").ok()?.flatten() {
+        let read = |name| fs::read_to_string(range.path().join(name)).ok();
+        let address = |name| u64::from_str_radix(read(name)?.trim().strip_prefix("0x")?, 16).ok();
+        if read("type")?.trim() == "System RAM" {
+            total += address("end")? - address("start")? + 1;
+        }
+    }
+    Some(total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_match_whole_and_units_become_bytes() {
+        let counters = Counters("Zswapped:   8 kB\nZswap:  2 kB\npswpout 7\n".into());
+        assert_eq!(counters.find("Zswap"), Some(2048));
+        assert_eq!(counters.find("pswpout"), Some(7));
+        assert_eq!(counters.find("pswp"), None);
+    }
+}
