@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Builds kernel-0sim from Debian's linux-source-6.12.
+#
+# usage: build.sh OUTPUT [CONFIG...]
+#
+# Each further CONFIG names a fragment in config/ to add, such as "debug".
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/cache.sh
+. "$here/../../scripts/cache.sh"
+
+output=$1
+shift
+tarball=${LINUX_SOURCE:-/usr/src/linux-source-6.12.tar.xz}
+flavour=$(IFS=-; echo "kernel${*:+-$*}")
+fragments=()
+for name in platform embedded "$@"; do
+	fragments+=("$here/config/$name.config")
+done
+
+unpack() {
+	tar -xf "$tarball" -C "$1" --strip-components=1 --no-same-owner
+}
+
+# Brings the tree up to date, touching only the files whose content changes, so
+# that make rebuilds no more than it must. patch and rsync replace files rather
+# than write into them, so the hard links to the pristine source are safe.
+update_tree() {
+	local pristine=$1 tree=$2 patch
+	rm -rf "$tree.next"
+	cp -al "$pristine" "$tree.next"
+	cp -r --remove-destination "$here/src/." "$tree.next"
+	for patch in "$here"/patches/*.patch; do
+		patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next" -i "$patch"
+	done
+	[[ -d $tree ]] || cp -al "$pristine" "$tree"
+	rsync -rl --checksum --delete "$tree.next/" "$tree/"
+	rm -rf "$tree.next"
+}
+
+build() {
+	local result=$1 entry work lost
+	cached linux "$source_key" unpack
+	local pristine=$entry
+	cached "$flavour-work" "$source_key" true
+	work=$entry
+	update_tree "$pristine" "$work/tree"
+
+	local make=(make -s -C "$work/tree" O="$work/obj" KBUILD_BUILD_USER=0sim KBUILD_BUILD_HOST=0sim)
+	cat "${fragments[@]}" >"$work/wanted.config"
+	"${make[@]}" KCONFIG_ALLCONFIG="$work/wanted.config" allnoconfig
+	if lost=$(grep '^CONFIG_' "$work/wanted.config" | grep -vxFf "$work/obj/.config"); then
+		printf 'These options did not take effect:\n%s\n' "$lost" >&2
+		exit 1
+	fi
+	"${make[@]}" -j"$(nproc)" bzImage
+	cp "$work/obj/arch/x86/boot/bzImage" "$result/bzImage"
+}
+
+source_key=$(content_key "$tarball")
+key=$(content_key "$0" "$here/src" "$here/patches" "${fragments[@]}" <(echo "$source_key"; cc --version))
+cached "$flavour" "$key" build
+publish "$entry/bzImage" "$output"

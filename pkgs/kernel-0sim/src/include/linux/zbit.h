@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+#ifndef _LINUX_ZBIT_H
+#define _LINUX_ZBIT_H
+
+#include <linux/jump_label.h>
+#include <linux/mm.h>
+#include <uapi/linux/zbit.h>
+
+struct page_vma_mapped_walk;
+
+/* What zbit did with a folio that is being reclaimed. It stays locked. */
+enum zbit_verdict {
+	ZBIT_SWAP,	/* nothing: reclaim it as usual */
+	ZBIT_DROPPED,	/* unmapped it and froze its refcount: free it */
+	ZBIT_SPLIT,	/* moved its tail pages to the list: look at each again */
+	ZBIT_BUSY,	/* it cannot be reclaimed now */
+};
+
+#ifdef CONFIG_ZBIT
+
+DECLARE_STATIC_KEY_FALSE(zbit_used);
+
+int zbit_prctl(unsigned long window_bytes);
+int zbit_execve(struct mm_struct *mm);
+void zbit_mm_exit(struct mm_struct *mm);
+void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
+		     unsigned int nr_pages);
+void zbit_evict(struct mm_struct *mm);
+bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page);
+enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
+				       struct list_head *list);
+
+static inline void zbit_mm_init(struct mm_struct *mm)
+{
+	mm->zbit = NULL;
+}
+
+/* mm->zbit is set at most once, and lives until the last VMA is gone. */
+static inline bool mm_is_zbit(struct mm_struct *mm)
+{
+	return static_branch_unlikely(&zbit_used) && READ_ONCE(mm->zbit);
+}
+
+/*
+ * The answer is stable under the mmap or VMA lock. Under the rmap lock alone it
+ * may be stale, which is harmless: a dropped page reads back the same whatever
+ * the VMA has become, just as if it had been dropped a moment earlier.
+ */
+static inline bool vma_is_zbit(struct vm_area_struct *vma)
+{
+	const vm_flags_t wanted = VM_HUGEPAGE | VM_DONTCOPY;
+	const vm_flags_t refused = VM_LOCKED | VM_UFFD_MISSING | VM_UFFD_WP;
+
+	return mm_is_zbit(vma->vm_mm) && vma_is_anonymous(vma) &&
+	       (READ_ONCE(vma->vm_flags) & (wanted | refused)) == wanted;
+}
+
+static inline enum zbit_verdict zbit_reclaim_folio(struct folio *folio,
+						   struct list_head *list)
+{
+	if (!static_branch_unlikely(&zbit_used))
+		return ZBIT_SWAP;
+	return __zbit_reclaim_folio(folio, list);
+}
+
+/* Runs on the way to user or guest mode, with no lock held. */
+static inline void zbit_handle_notify_resume(void)
+{
+	if (current->mm && mm_is_zbit(current->mm))
+		zbit_evict(current->mm);
+}
+
+#else /* !CONFIG_ZBIT */
+
+static inline int zbit_prctl(unsigned long window_bytes)
+{
+	return -EINVAL;
+}
+
+static inline int zbit_execve(struct mm_struct *mm)
+{
+	return 0;
+}
+
+static inline void zbit_mm_init(struct mm_struct *mm) {}
+static inline void zbit_mm_exit(struct mm_struct *mm) {}
+static inline void zbit_handle_notify_resume(void) {}
+static inline void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
+				   unsigned int nr_pages) {}
+
+static inline bool vma_is_zbit(struct vm_area_struct *vma)
+{
+	return false;
+}
+
+static inline bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw,
+					struct page *page)
+{
+	return false;
+}
+
+static inline enum zbit_verdict zbit_reclaim_folio(struct folio *folio,
+						   struct list_head *list)
+{
+	return ZBIT_SWAP;
+}
+
+#endif /* CONFIG_ZBIT */
+
+#endif /* _LINUX_ZBIT_H */

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * zbit: anonymous memory whose zero pages cost nothing once they are evicted.
+ *
+ * A simulated machine with terabytes of RAM holds mostly zeros. Swap knows a
+ * zero page when it sees one, but still spends a slot, a PTE and their
+ * bookkeeping on it. zbit unmaps it instead, so that the next fault supplies a
+ * fresh one (drop.c). It also has the faulting task evict the oldest memory, so
+ * that reclaim keeps pace with any rate of faults (evict.c). The price is one
+ * scan of each evicted page, and a policy that knows little about recency.
+ *
+ * This file is the opt-in. A process opts in with prctl(), and stays opted in
+ * across execve(), so that a launcher can do it for a program that has never
+ * heard of zbit. Its zbit memory is then whatever it marks both MADV_HUGEPAGE
+ * and MADV_DONTFORK, which is how QEMU marks a guest's RAM.
+ */
+#include <linux/sched.h>
+#include <linux/slab.h>
+
+#include "zbit.h"
+
+DEFINE_STATIC_KEY_FALSE(zbit_used);
+
+static struct zbit *zbit_alloc(unsigned long window)
+{
+	struct zbit *zbit = kzalloc(sizeof(*zbit), GFP_KERNEL_ACCOUNT);
+
+	if (!zbit)
+		return NULL;
+
+	zbit->window = window;
+	INIT_LIST_HEAD(&zbit->fifo);
+	xa_init_flags(&zbit->extents, XA_FLAGS_ACCOUNT);
+	return zbit;
+}
+
+/* Opt the caller in, or change its window. */
+int zbit_prctl(unsigned long window_bytes)
+{
+	unsigned long window = window_bytes >> PAGE_SHIFT;
+	struct zbit *zbit, *old;
+
+	if (window_bytes < ZBIT_MIN_WINDOW)
+		return -EINVAL;
+
+	zbit = zbit_alloc(window);
+	if (!zbit)
+		return -ENOMEM;
+
+	static_branch_enable(&zbit_used);
+
+	/* Publishes the initialised state to READ_ONCE(mm->zbit). */
+	old = cmpxchg(&current->mm->zbit, NULL, zbit);
+	if (old) {
+		WRITE_ONCE(old->window, window);
+		kfree(zbit);
+	}
+	return 0;
+}
+
+/* @mm is about to replace the caller's, and nobody else can see it yet. */
+int zbit_execve(struct mm_struct *mm)
+{
+	struct zbit *old = current->mm ? READ_ONCE(current->mm->zbit) : NULL;
+
+	if (!old)
+		return 0;
+
+	mm->zbit = zbit_alloc(READ_ONCE(old->window));
+	return mm->zbit ? 0 : -ENOMEM;
+}
+
+void zbit_mm_exit(struct mm_struct *mm)
+{
+	struct zbit_extent *extent, *next;
+	struct zbit *zbit = mm->zbit;
+
+	if (!zbit)
+		return;
+
+	list_for_each_entry_safe(extent, next, &zbit->fifo, node) {
+		kfree(extent);
+		cond_resched();
+	}
+	xa_destroy(&zbit->extents);
+	kfree(zbit);
+}

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Eviction by the task that faults.
+ *
+ * vmscan is a poor fit for a guest that streams through its memory: KVM's
+ * faults make every folio look referenced, and ageing each of them costs a trip
+ * into the secondary MMU. So faults queue their extent in a FIFO, and a task
+ * that finds the window full reclaims the oldest extents on its way back to
+ * user or guest mode. That throttles the source of the pressure, scales with
+ * the number of vCPUs, and happens while a vCPU's virtual clock stands still.
+ *
+ * The FIFO only guides reclaim. A page that it loses track of, or fails to
+ * reclaim, is still on the LRU, where vmscan finds it.
+ */
+#include <linux/mmu_notifier.h>
+#include <linux/pagewalk.h>
+#include <linux/resume_user_mode.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/swap.h>
+
+#include "../internal.h"
+#include "zbit.h"
+
+#define ZBIT_GFP	(GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN)
+
+static bool zbit_over_window(struct zbit *zbit)
+{
+	return READ_ONCE(zbit->resident) > READ_ONCE(zbit->window);
+}
+
+/* Find or queue an extent. May drop the xa_lock to allocate. */
+static struct zbit_extent *zbit_get_extent(struct zbit *zbit,
+					   unsigned long index)
+{
+	struct zbit_extent *extent, *old;
+
+	lockdep_assert_held(&zbit->extents.xa_lock);
+
+	extent = xa_load(&zbit->extents, index);
+	if (extent)
+		return extent;
+
+	xa_unlock(&zbit->extents);
+	extent = kzalloc(sizeof(*extent), ZBIT_GFP);
+	xa_lock(&zbit->extents);
+	if (!extent)
+		return NULL;
+
+	old = __xa_cmpxchg(&zbit->extents, index, NULL, extent, ZBIT_GFP);
+	if (old) {
+		kfree(extent);
+		return xa_is_err(old) ? NULL : old;
+	}
+
+	extent->index = index;
+	list_add_tail(&extent->node, &zbit->fifo);
+	WRITE_ONCE(zbit->nr_extents, zbit->nr_extents + 1);
+	return extent;
+}
+
+static void zbit_queue(struct zbit *zbit, unsigned long index,
+		       unsigned int nr_pages)
+{
+	struct zbit_extent *extent;
+
+	xa_lock(&zbit->extents);
+	extent = zbit_get_extent(zbit, index);
+	if (extent) {
+		nr_pages = umin(nr_pages, HPAGE_PMD_NR - extent->nr_pages);
+		extent->nr_pages += nr_pages;
+		WRITE_ONCE(zbit->resident, zbit->resident + nr_pages);
+	}
+	xa_unlock(&zbit->extents);
+}
+
+/* Hand the oldest extent to the caller, if the window is over-full. */
+static struct zbit_extent *zbit_dequeue(struct zbit *zbit)
+{
+	struct zbit_extent *extent = NULL;
+
+	xa_lock(&zbit->extents);
+	if (zbit_over_window(zbit)) {
+		extent = list_first_entry(&zbit->fifo, struct zbit_extent, node);
+		list_del(&extent->node);
+		__xa_erase(&zbit->extents, extent->index);
+		WRITE_ONCE(zbit->nr_extents, zbit->nr_extents - 1);
+		WRITE_ONCE(zbit->resident, zbit->resident - extent->nr_pages);
+	}
+	xa_unlock(&zbit->extents);
+	return extent;
+}
+
+/**
+ * zbit_note_fault() - record a fault in zbit memory
+ * @mm: the address space
+ * @addr: the faulting address
+ * @nr_pages: how many pages the fault mapped
+ *
+ * Context: May sleep. The mmap or VMA lock may be held, but need not be.
+ */
+void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
+		     unsigned int nr_pages)
+{
+	struct zbit *zbit = READ_ONCE(mm->zbit);
+
+	zbit_queue(zbit, addr >> PMD_SHIFT, nr_pages);
+
+	if (mm == current->mm && zbit_over_window(zbit))
+		set_notify_resume(current);
+}
+
+static void zbit_isolate_folio(struct folio *folio, struct list_head *list)
+{
+	if (!folio_isolate_lru(folio))
+		return;
+
+	if (folio_test_unevictable(folio))
+		folio_putback_lru(folio);
+	else
+		list_add(&folio->lru, list);
+}
+
+static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
+			    struct mm_walk *walk)
+{
+	struct list_head *list = walk->private;
+	pte_t *start_pte, *pte;
+	spinlock_t *ptl;
+
+	ptl = pmd_trans_huge_lock(pmd, walk->vma);
+	if (ptl) {
+		pmd_t entry = pmdp_get(pmd);
+
+		if (pmd_present(entry) && !is_huge_zero_pmd(entry))
+			zbit_isolate_folio(pmd_folio(entry), list);
+		spin_unlock(ptl);
+		return 0;
+	}
+
+	start_pte = pte_offset_map_lock(walk->mm, pmd, addr, &ptl);
+	if (!start_pte)
+		return 0;
+
+	for (pte = start_pte; addr < end; pte++, addr += PAGE_SIZE) {
+		pte_t entry = ptep_get(pte);
+		struct folio *folio;
+
+		if (!pte_present(entry))
+			continue;
+
+		folio = vm_normal_folio(walk->vma, addr, entry);
+		if (folio)
+			zbit_isolate_folio(folio, list);
+	}
+	pte_unmap_unlock(start_pte, ptl);
+	return 0;
+}
+
+static int zbit_skip_vma(unsigned long start, unsigned long end,
+			 struct mm_walk *walk)
+{
+	return !vma_is_zbit(walk->vma);
+}
+
+static const struct mm_walk_ops zbit_isolate_ops = {
+	.test_walk = zbit_skip_vma,
+	.pmd_entry = zbit_isolate_pmd,
+	.walk_lock = PGWALK_RDLOCK,
+};
+
+static void zbit_reclaim_extent(struct mm_struct *mm, unsigned long addr)
+{
+	LIST_HEAD(list);
+
+	if (mmap_read_lock_killable(mm))
+		return;
+	walk_page_range(mm, addr, addr + PMD_SIZE, &zbit_isolate_ops, &list);
+	mmap_read_unlock(mm);
+
+	reclaim_pages(&list);
+	count_vm_event(ZBIT_EVICTED_EXTENTS);
+}
+
+/*
+ * A full extent is nearly always a huge page that was written once, and is
+ * young for no other reason. What a guest keeps using comes back a page at a
+ * time after its first eviction, so only partial extents are worth ageing.
+ */
+static bool zbit_extent_in_use(struct mm_struct *mm, struct zbit_extent *extent)
+{
+	unsigned long addr = extent->index << PMD_SHIFT;
+
+	return extent->nr_pages < HPAGE_PMD_NR &&
+	       mmu_notifier_clear_young(mm, addr, addr + PMD_SIZE);
+}
+
+/* Bring @mm, the caller's own address space, back inside its window. */
+void zbit_evict(struct mm_struct *mm)
+{
+	struct zbit *zbit = READ_ONCE(mm->zbit);
+	struct zbit_extent *extent;
+	unsigned long budget, chances;
+
+	if (!zbit_over_window(zbit))
+		return;
+
+	/*
+	 * The budget lets this task go on however fast others fault. Sparing
+	 * half of the extents at most keeps the newest from reaching the front.
+	 */
+	budget = READ_ONCE(zbit->nr_extents);
+	chances = budget / 2;
+
+	lru_add_drain();
+	while (budget-- && !fatal_signal_pending(current)) {
+		extent = zbit_dequeue(zbit);
+		if (!extent)
+			break;
+
+		if (chances && zbit_extent_in_use(mm, extent)) {
+			chances--;
+			zbit_queue(zbit, extent->index, extent->nr_pages);
+		} else {
+			zbit_reclaim_extent(mm, extent->index << PMD_SHIFT);
+		}
+		kfree(extent);
+		cond_resched();
+	}
+}
