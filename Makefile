@@ -1,0 +1,69 @@
+# The way in on a Debian 12 or 13 machine. README.md lists the targets.
+
+PREFIX ?= /usr/local
+export ZEROSIM_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/0sim
+export CARGO_TARGET_DIR ?= $(ZEROSIM_CACHE)/cargo
+
+# Laid out like an installation, so that build/bin/0sim runs in place.
+lib := build/lib/0sim
+triple := x86_64-unknown-linux-gnu
+programs := $(CARGO_TARGET_DIR)/$(triple)/release
+tools := $(ZEROSIM_CACHE)/tools/bin
+pytest := "$(tools)/pytest" $(PYTEST_ARGS)
+
+.PHONY: all deps test-deps rust kernel guest platform demo test soak bench lint install uninstall clean
+
+all: kernel guest platform
+
+deps:
+	@scripts/deps.sh build
+
+test-deps: deps
+	@scripts/deps.sh test
+
+# Static, because the same files run here, in the platform and in the target.
+rust: deps
+	@RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(triple)
+	@install -CDm755 "$(programs)/0sim" build/bin/0sim
+
+kernel: deps
+	@pkgs/kernel-0sim/build.sh $(lib)/platform/bzImage
+
+guest: rust
+	@pkgs/guest/build.sh $(lib)/guest "$(programs)"
+
+platform: rust
+	@hosts/embedded/build.sh $(lib)/platform/root.squashfs build/bin/0sim
+
+demo: all
+	build/bin/0sim run --memory 256G -- free -h
+
+test: all test-deps
+	cargo test --locked --quiet
+	$(pytest)
+
+# Long runs, and the kernel's tests again under KASAN and lockdep.
+soak: all test-deps
+	@pkgs/kernel-0sim/build.sh build/debug/bzImage debug
+	$(pytest) -m soak
+
+bench: all test-deps
+	$(pytest) -m bench --capture=no
+
+lint: test-deps
+	PATH="$(tools):$$PATH" scripts/lint.sh
+
+# Under sudo it takes the user's build as it is, rather than make another as root.
+install: $(if $(and $(SUDO_USER),$(wildcard $(lib)/platform/root.squashfs)),,all)
+	mkdir -p "$(DESTDIR)$(PREFIX)/lib"
+	rsync -rlp --delete --chmod=a+rX,go-w $(lib) "$(DESTDIR)$(PREFIX)/lib/"
+	install -Dm755 build/bin/0sim "$(DESTDIR)$(PREFIX)/bin/0sim"
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/0sim" README.md LICENSES/*
+	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/0sim/docs" docs/*.md
+
+uninstall:
+	rm -rf "$(DESTDIR)$(PREFIX)/bin/0sim" "$(DESTDIR)$(PREFIX)/lib/0sim" \
+		"$(DESTDIR)$(PREFIX)/share/doc/0sim"
+
+clean:
+	rm -rf build

@@ -1,0 +1,53 @@
+#!/usr/bin/env bash
+# Builds the embedded platform's root: Debian 13, the 0sim command, the units
+# and tuning of every platform, and root/.
+#
+# usage: build.sh OUTPUT 0SIM
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/cache.sh
+. "$here/../../scripts/cache.sh"
+
+output=$1
+command=$2
+zerosim=$here/../../pkgs/zerosim
+
+# vgcfgbackup is left out because lvm2's postinst runs it, and it would reach
+# the device mapper of the machine that builds.
+bootstrap() {
+	mmdebstrap --quiet --variant=essential --include="$(xargs <"$here/packages")" \
+		--dpkgopt='path-exclude=/usr/sbin/vgcfgbackup' \
+		--dpkgopt='path-exclude=/usr/share/doc/*' \
+		--dpkgopt='path-include=/usr/share/doc/*/copyright' \
+		--dpkgopt='path-exclude=/usr/share/locale/*' \
+		--dpkgopt='path-exclude=/usr/share/man/*' \
+		--format=tar trixie - |
+		mmtarfilter --path-exclude='/dev/*' --path-exclude=/etc/hostname \
+			--path-exclude=/etc/resolv.conf --path-exclude='/etc/apt/*' \
+			--path-exclude='/usr/lib/systemd/system-generators/*' \
+			--path-exclude='/etc/lvm/*.conf' >"$1/debian.tar"
+}
+
+assemble() {
+	local debian=$1 result=$2 ours=$2/ours
+	cp -r "$here/root" "$ours"
+	install -Dm755 "$command" "$ours/usr/bin/0sim"
+	install -Dm644 -t "$ours/usr/lib/systemd/system" "$zerosim"/units/*
+	install -Dm644 "$zerosim/tuning/sysctl.conf" "$ours/usr/lib/sysctl.d/60-zerosim.conf"
+	install -Dm644 "$zerosim/tuning/tmpfiles.conf" "$ours/usr/lib/tmpfiles.d/zerosim.conf"
+
+	# Only files are added, so that Debian's folders keep their modes.
+	cp "$debian" "$result/root.tar"
+	(cd "$ours" && find . ! -type d -print0) |
+		tar -rf "$result/root.tar" -C "$ours" --owner=0 --group=0 --mode=go=rX --null -T -
+	# LZ4 and small blocks: an emulated CPU reads this again after each eviction.
+	tar2sqfs --quiet --no-xattr --compressor lz4 --block-size 32768 \
+		"$result/root.squashfs" <"$result/root.tar"
+	rm -r "$ours" "$result/root.tar"
+}
+
+debian_key=$(content_key "$here/packages" <(declare -f bootstrap))
+cached debian "$debian_key" bootstrap
+key=$(content_key "$0" "$here/root" "$zerosim/units" "$zerosim/tuning" "$command" <(echo "$debian_key"))
+cached platform "$key" assemble "$entry/debian.tar"
+publish "$entry/root.squashfs" "$output"

@@ -1,0 +1,71 @@
+//! Facts about the machine that the command runs on. Finding them starts no process.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+use zerosim_shared::procfs::Counters;
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub memory: u64,
+    pub cpus: u32,
+    pub cpu_model: String,
+    pub address_bits: u32,
+    pub is_amd: bool,
+    /// Whether it can be a platform itself, or why not.
+    pub host: Result<(), String>,
+    /// Whether it can run a platform under KVM, or why not.
+    pub nested_kvm: Result<(), String>,
+}
+
+impl Machine {
+    pub fn probe() -> io::Result<Self> {
+        let cpuinfo = fs::read_to_string("/proc/cpuinfo")?;
+        let field = |name| {
+            let line = cpuinfo.lines().find(|line| line.starts_with(name));
+            line.and_then(|line| line.split_once(':')).map_or("", |(_, value)| value.trim())
+        };
+        let kvm = probe_kvm(field("flags"));
+        let host = match Counters::vmstat()?.find("zbit_zero_pages") {
+            Some(_) => kvm.clone().map(drop),
+            None => Err("this machine does not run kernel-0sim".into()),
+        };
+        let address_bits = field("address sizes").split(' ').next().and_then(|n| n.parse().ok());
+        Ok(Self {
+            memory: Counters::meminfo()?.get("MemTotal"),
+            cpus: std::thread::available_parallelism()?.get() as u32,
+            cpu_model: field("model name").into(),
+            address_bits: address_bits.unwrap_or(36),
+            is_amd: field("vendor_id") == "AuthenticAMD",
+            host,
+            nested_kvm: kvm.and_then(probe_nesting),
+        })
+    }
+}
+
+/// Gives the vendor's module. The flags come first: a `/dev/kvm` without them hosts no platform.
+fn probe_kvm(flags: &str) -> Result<&'static str, String> {
+    let module = flags.split(' ').find_map(|flag| match flag {
+        "vmx" => Some("kvm_intel"),
+        "svm" => Some("kvm_amd"),
+        _ => None,
+    });
+    let module = module.ok_or("this CPU offers neither VMX nor SVM")?;
+    match File::options().read(true).write(true).open("/dev/kvm") {
+        Ok(_) => Ok(module),
+        Err(error) => Err(format!("cannot open /dev/kvm: {error}; load {module}, join group kvm")),
+    }
+}
+
+fn probe_nesting(module: &str) -> Result<(), String> {
+    match fs::read_to_string(format!("/sys/module/{module}/parameters/nested")) {
+        Ok(value) if value.starts_with(['Y', '1']) => Ok(()),
+        _ => Err(format!("nesting is off; load {module} with nested=1")),
+    }
+}
+
+/// Where an embedded platform's disk goes. Not `/tmp`, which is often in RAM.
+pub fn scratch_dir() -> PathBuf {
+    std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()).unwrap_or("/var/tmp".into()).into()
+}

@@ -1,0 +1,19 @@
+//! Pure functions from settings to QEMU command lines. `--dry-run` prints what they give.
+
+pub mod platform;
+pub mod target;
+
+/// Enough for 63T, and the most that four levels of page tables let Linux use.
+pub const EMULATED_ADDRESS_BITS: u32 = 46;
+
+/// One nanosecond an instruction. While idle, the clock follows the wall's.
+const ICOUNT: &str = "shift=0";
+
+/// QEMU's fullest CPU, which has SVM. Without ERMS and FSRM, Linux copies and clears memory in
+/// words instead of bytes, and the emulator takes a step for each.
+fn emulated_cpu() -> String {
+    format!("max,phys-bits={EMULATED_ADDRESS_BITS},la57=off,erms=off,fsrm=off")
+}
+
+/// q35 without the devices that only cost boot time.
+const MACHINE: &str = "q35,smm=off,hpet=off,sata=off,smbus=off,i8042=off,vmport=off";

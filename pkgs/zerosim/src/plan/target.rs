@@ -1,0 +1,56 @@
+//! The QEMU that runs a target.
+
+use std::os::fd::RawFd;
+
+use zerosim_shared::agent::{MACHINE_TAG, PORT, RESULT_TAG};
+
+use super::{ICOUNT, MACHINE, emulated_cpu};
+use crate::qemu::CommandLine;
+use crate::settings::{Target, View};
+
+pub const PORT_FD: RawFd = 100;
+pub const CONSOLE_FD: RawFd = 101;
+pub const INITRAMFS_FD: RawFd = 102;
+
+const CPU: [&str; 4] = [
+    "host,host-phys-bits=on,tsc-deadline=on,x2apic=on",
+    // A guest of the target's own would make the platform allocate 10 bytes for each page.
+    "svm=off,vmx=off",
+    // These would show the target the platform's time,
+    "pmu=off,kvm-steal-time=off,kvm-asyncpf=off,kvm-asyncpf-int=off,kvm-poll-control=off",
+    // and these would have it use other algorithms than a real machine does.
+    "kvm-pv-unhalt=off,kvm-pv-tlb-flush=off,kvm-pv-sched-yield=off,kvm-pv-ipi=off",
+];
+
+/// The TSC is the only clock, and a panic ends QEMU. Without `nopvspin`, a kernel that finds KVM
+/// but no PV unhalt falls back from queued spinlocks to test-and-set.
+const KERNEL_PARAMS: &str =
+    "console=ttyS0 earlyprintk=ttyS0 panic=-1 tsc=reliable clocksource=tsc pmtmr=0 nopvspin";
+
+pub fn plan(target: &Target, view: &View) -> CommandLine {
+    let mut qemu = CommandLine::new();
+    let (cpu, pit, params) = if target.ground_truth {
+        qemu.option("-accel", "tcg").option("-icount", ICOUNT);
+        (emulated_cpu() + ",svm=off", "on", format!("{KERNEL_PARAMS} tsc_early_khz=1000000"))
+    } else {
+        qemu.option("-accel", "kvm");
+        (CPU.join(","), "off", KERNEL_PARAMS.into())
+    };
+    // Private and anonymous, as zbit needs, and not counted against the overcommit limit.
+    let backend =
+        format!("memory-backend-ram,id=ram,size={}B,reserve=off,merge=off,dump=off", target.memory);
+    qemu.option("-cpu", [&[cpu], &target.cpu_features[..]].concat().join(","))
+        .option("-machine", format!("{MACHINE},pit={pit},memory-backend=ram"))
+        .option("-object", backend)
+        .option("-m", format!("{}B", target.memory))
+        .option("-smp", target.cpus.to_string())
+        .option("-kernel", view.resolve(&target.kernel.image))
+        .option("-initrd", format!("/dev/fd/{INITRAMFS_FD}"))
+        .option("-append", format!("{params} {}", target.append).trim_end())
+        .option("-chardev", format!("socket,id=console,fd={CONSOLE_FD}"))
+        .option("-serial", "chardev:console")
+        .port(PORT, PORT_FD)
+        .share(MACHINE_TAG, &view.machine, false)
+        .share(RESULT_TAG, &view.result, true);
+    qemu
+}

@@ -1,0 +1,83 @@
+//! Carries the user's standard streams to and from the target's command.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::mpsc;
+
+use rustix::termios::{self, OptionalActions, Termios};
+use zerosim_shared::agent::{TerminalSize, ToAgent};
+use zerosim_shared::channel::{CHUNK, Sender};
+
+use super::progress::Progress;
+use super::verdict::Stop;
+use crate::protocol::Control;
+
+/// A job in the background that touched its terminal would be stopped.
+pub fn in_background(stream: impl AsFd) -> bool {
+    termios::tcgetpgrp(stream).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+/// The terminal's size, if the user is at one.
+pub fn terminal_size() -> Option<TerminalSize> {
+    let size = termios::tcgetwinsize(io::stdout()).ok()?;
+    let interactive = io::stdin().is_terminal() && !in_background(io::stdin());
+    interactive.then_some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+/// While it lives, every key goes to the target, Ctrl-C too.
+pub struct RawMode(Termios);
+
+impl RawMode {
+    pub fn enter() -> io::Result<Self> {
+        let saved = termios::tcgetattr(io::stdin())?;
+        let mut raw = saved.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(saved))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
+
+/// Sends a chunk of our input for each request, and an empty one at its end.
+pub fn feed_stdin(requests: &mpsc::Receiver<()>, session: &Sender<Control>) -> io::Result<()> {
+    let mut buffer = vec![0; CHUNK];
+    for () in requests {
+        let closed = in_background(io::stdin());
+        let length = if closed { 0 } else { io::stdin().read(&mut buffer).unwrap_or(0) };
+        session.send(&Control::Agent(ToAgent::Stdin(buffer[..length].to_vec())))?;
+    }
+    Ok(())
+}
+
+/// One of the command's outputs, which goes both to the result directory and to ours.
+pub struct Output {
+    kept: File,
+    shown: File,
+    /// Set if it shares the screen with the progress line.
+    progress: Option<Progress>,
+}
+
+impl Output {
+    pub fn new(kept: File, shown: impl AsFd, progress: &Progress) -> io::Result<Self> {
+        let shown = File::from(shown.as_fd().try_clone_to_owned()?);
+        Ok(Self { kept, progress: shown.is_terminal().then(|| progress.clone()), shown })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        self.kept.write_all(bytes).map_err(Stop::cannot_save)?;
+        let written = match &self.progress {
+            Some(progress) => progress.make_way_for(bytes, || self.shown.write_all(bytes)),
+            None => self.shown.write_all(bytes),
+        };
+        written.map_err(|error| match error.kind() {
+            ErrorKind::BrokenPipe => Stop::OutputClosed,
+            _ => Stop::Error(format!("cannot pass on the command's output: {error}")),
+        })
+    }
+}

@@ -1,0 +1,158 @@
+//! How a run's end becomes an outcome, an exit status and a message.
+
+use std::io;
+use std::time::Duration;
+
+use zerosim_shared::agent::{Exit, FAILURE_PREFIX};
+
+use crate::protocol::Ending;
+use crate::result::{CONSOLE_LOG, Outcome, PLATFORM_LOG, status};
+
+const PANIC: &str = "Kernel panic - not syncing: ";
+const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Failed to allocate"];
+
+/// Why we end a run ourselves.
+#[derive(Debug)]
+pub enum Stop {
+    Signal(i32),
+    Timeout(Duration),
+    OutputClosed,
+    Error(String),
+}
+
+impl Stop {
+    pub fn cannot_save(error: io::Error) -> Self {
+        Self::Error(format!("cannot write the result: {error}"))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Verdict {
+    pub outcome: Outcome,
+    pub status: u8,
+    pub message: Option<String>,
+}
+
+impl Verdict {
+    /// Parts of a message come from the target, which gets no control of the user's terminal.
+    fn new(outcome: Outcome, status: u8, message: impl AsRef<str>) -> Self {
+        let text = message.as_ref().trim().replace(|c: char| c.is_control() && c != '\n', "?");
+        Self { outcome, status, message: Some(text) }
+    }
+
+    fn error(message: impl AsRef<str>) -> Self {
+        Self::new(Outcome::SimulatorError, status::SIMULATOR, message)
+    }
+
+    pub fn stopped(stop: Stop) -> Self {
+        let interrupted = |why: String| Self::new(Outcome::Interrupted, status::INTERRUPTED, why);
+        match stop {
+            Stop::Signal(signal) => interrupted(format!("interrupted by {}", signal_name(signal))),
+            Stop::OutputClosed => {
+                interrupted("interrupted: nobody reads the output any more".into())
+            }
+            Stop::Timeout(limit) => {
+                let message = format!("timed out after {}", humantime::format_duration(limit));
+                Self::new(Outcome::Timeout, status::TIMEOUT, message)
+            }
+            Stop::Error(message) => Self::error(message),
+        }
+    }
+
+    pub fn ended(ending: Ending, console: &str) -> Self {
+        match ending {
+            Ending::Exited(exit) => Self::exited(exit),
+            Ending::Reset => Self::reset(console),
+            Ending::PlatformOutOfMemory => Self::new(
+                Outcome::OutOfBudget,
+                status::SIMULATOR,
+                "the platform ran out of memory and swap; raise --platform-memory or --platform-disk",
+            ),
+            Ending::Failed(message) => Self::error(message),
+            Ending::Stopped => Self::error("the platform stopped the target unasked"),
+        }
+    }
+
+    /// The platform went away without a word.
+    pub fn lost(log: &str) -> Self {
+        let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
+        let clue = clues.iter().find_map(|clue| after(log, clue)).unwrap_or("no reason given");
+        Self::error(format!("the platform died: {clue}; see {PLATFORM_LOG}"))
+    }
+
+    fn exited(exit: Exit) -> Self {
+        match exit {
+            Exit::Code(0) => Self { outcome: Outcome::Ok, status: 0, message: None },
+            Exit::Code(status) => Self { outcome: Outcome::Failed, status, message: None },
+            Exit::Signal(signal) => {
+                let message = format!("the command was killed by {}", signal_name(signal.into()));
+                Self::new(Outcome::Failed, signal.saturating_add(128), message)
+            }
+            Exit::OutOfMemory => {
+                let message = format!("the target ran out of its own memory; see {CONSOLE_LOG}");
+                Self::new(Outcome::Oom, status::TARGET_DIED, message)
+            }
+            Exit::NotFound(message) => Self::new(Outcome::Failed, status::NOT_FOUND, message),
+            Exit::NotExecutable(message) => {
+                Self::new(Outcome::Failed, status::NOT_EXECUTABLE, message)
+            }
+        }
+    }
+
+    fn reset(console: &str) -> Self {
+        let (outcome, what) = match (after(console, PANIC), after(console, FAILURE_PREFIX)) {
+            (Some(reason), _) if OUT_OF_MEMORY.iter().any(|sign| reason.contains(sign)) => {
+                (Outcome::Oom, format!("ran out of its own memory: {reason}"))
+            }
+            (Some(reason), _) => (Outcome::Panic, format!("panicked: {reason}")),
+            (None, Some(reason)) => {
+                return Self::error(format!("the target's agent failed: {reason}"));
+            }
+            (None, None) => {
+                (Outcome::Panic, "reset or powered off before its command ended".into())
+            }
+        };
+        Self::new(outcome, status::TARGET_DIED, format!("the target {what}; see {CONSOLE_LOG}"))
+    }
+}
+
+/// The rest of the first line that holds `marker`.
+fn after<'a>(log: &'a str, marker: &str) -> Option<&'a str> {
+    log.lines().find_map(|line| Some(line.split_once(marker)?.1.trim()))
+}
+
+fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), Into::into)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_console_tells_why_a_target_reset() {
+        for (console, outcome, status, text) in [
+            ("[1.0] Kernel panic - not syncing: oops\r\n", Outcome::Panic, 123, "panicked: oops;"),
+            (
+                "Kernel panic - not syncing: System is deadlocked on memory",
+                Outcome::Oom,
+                123,
+                "own",
+            ),
+            ("0sim-agent: no port\r\nreboot: Restarting", Outcome::SimulatorError, 125, "no port"),
+            ("reboot: Power down", Outcome::Panic, 123, "powered off"),
+            ("Kernel panic - not syncing: \x1b[2J", Outcome::Panic, 123, "panicked: ?[2J"),
+        ] {
+            let verdict = Verdict::ended(Ending::Reset, console);
+            assert_eq!((verdict.outcome, verdict.status), (outcome, status), "{console}");
+            assert!(verdict.message.unwrap().contains(text), "{console}");
+        }
+    }
+
+    #[test]
+    fn a_command_that_exits_with_one_of_our_statuses_has_only_failed() {
+        let verdict = Verdict::exited(Exit::Code(status::TIMEOUT));
+        assert_eq!(verdict, Verdict { outcome: Outcome::Failed, status: 124, message: None });
+        assert_eq!(Verdict::exited(Exit::Signal(11)).status, 139);
+    }
+}

@@ -1,0 +1,93 @@
+//! Reads the target's clock and the platform's memory counters.
+
+use std::time::Instant;
+use std::{fs, io};
+
+use zerosim_shared::procfs::{self, Counters};
+
+use super::opt_in::VirtualClock;
+use crate::protocol::{Facts, PlatformMemory, Sample};
+
+const PAGE: u64 = 4096;
+
+pub fn facts() -> Facts {
+    let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
+    let zswap = |name| read(&format!("/sys/module/zswap/parameters/{name}")).trim().into();
+    let swaps = read("/proc/swaps");
+    let devices = swaps.lines().skip(1).filter_map(|line| line.split(' ').next());
+    Facts {
+        kernel: rustix::system::uname().release().to_string_lossy().into(),
+        zswap_pool: zswap("zpool"),
+        zswap_compressor: zswap("compressor"),
+        swap_devices: devices.map(volume_name).collect(),
+    }
+}
+
+/// `zerosim-swap` says more than `/dev/dm-4`.
+fn volume_name(device: &str) -> String {
+    let name =
+        fs::read_to_string(format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/")));
+    name.as_deref().unwrap_or(device).trim().into()
+}
+
+pub struct Sampler {
+    clock: Option<VirtualClock>,
+    started: Instant,
+    vmstat_at_start: Counters,
+    /// The platform's RAM, if there is a platform.
+    total: Option<u64>,
+    latest: PlatformMemory,
+}
+
+impl Sampler {
+    pub fn start(clock: Option<VirtualClock>, on_platform: bool) -> io::Result<Self> {
+        let total = procfs::firmware_memory().unwrap_or(Counters::meminfo()?.get("MemTotal"));
+        Ok(Self {
+            clock,
+            started: Instant::now(),
+            vmstat_at_start: Counters::vmstat()?,
+            total: on_platform.then_some(total),
+            latest: PlatformMemory::default(),
+        })
+    }
+
+    pub fn sample(&mut self) -> io::Result<Sample> {
+        if let Some(total) = self.total {
+            self.latest = self.memory(total)?;
+        }
+        let memory = self.latest.clone();
+        let Some(clock) = &self.clock else {
+            let target_s = self.started.elapsed().as_secs_f64();
+            return Ok(Sample { target_s, memory, ..Sample::default() });
+        };
+        let status = clock.status()?;
+        let [target_s, hidden_s, peak_skew_s] =
+            [status.target_ns, status.hidden_ns, status.peak_skew_ns].map(|ns| ns as f64 / 1e9);
+        Ok(Sample { target_s, hidden_s, peak_skew_s, memory })
+    }
+
+    fn memory(&self, total: u64) -> io::Result<PlatformMemory> {
+        let (meminfo, vmstat) = (Counters::meminfo()?, Counters::vmstat()?);
+        let growth = |name| vmstat.get(name).saturating_sub(self.vmstat_at_start.get(name));
+        let used = total.saturating_sub(meminfo.get("MemAvailable"));
+        Ok(PlatformMemory {
+            platform_peak_bytes: self.latest.platform_peak_bytes.max(used),
+            pool_peak_bytes: self.latest.pool_peak_bytes.max(meminfo.get("Zswap")),
+            evicted_extents: growth("zbit_evicted_extents"),
+            dropped_bytes: growth("zbit_zero_pages") * PAGE,
+            compressed_bytes: growth("zswpout") * PAGE,
+            decompressed_bytes: growth("zswpin") * PAGE,
+            spilled_bytes: growth("pswpout") * PAGE,
+            unspilled_bytes: growth("pswpin") * PAGE,
+        })
+    }
+
+    pub fn saw_oom_kill(&self) -> io::Result<bool> {
+        Ok(Counters::vmstat()?.get("oom_kill") > self.vmstat_at_start.get("oom_kill"))
+    }
+
+    /// False only if there is a virtual clock, and no VM took it.
+    pub fn clock_attached(&self) -> io::Result<bool> {
+        self.clock.as_ref().map_or(Ok(true), |clock| Ok(clock.status()?.attached()))
+    }
+}
