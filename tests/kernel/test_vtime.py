@@ -132,6 +132,18 @@ def test_current_count_follows_the_tsc(boot):
     assert boot.virtual["count_in_a_millisecond_ns"] == pytest.approx(MSEC, abs=FEW_EXITS)
 
 
+def test_count_is_saved_whole_before_the_guest_has_run(boot):
+    assert boot.virtual["full_count_lost_ns"] == 0
+    assert boot.host["full_count_lost_ns"] > 0
+
+
+def test_svm_cannot_be_turned_on_behind_the_cpuid(boot):
+    if boot.machine == "vmx":
+        assert "errno.run_with_svme" not in boot.virtual
+    else:
+        assert boot.virtual["errno.run_with_svme"] == errno.EINVAL
+
+
 def test_farthest_deadline_does_not_overflow(boot):
     assert boot.virtual["farthest_deadline_ticks"] == 0
 

@@ -95,6 +95,20 @@ static void measure_cpuid_refusals(struct vm *vm)
 	report_errno(ioctl(vm->vcpu, KVM_SET_CPUID2, cpuid), "svm");
 }
 
+/* On SVM, user space can set EFER.SVME although the CPUID lacks SVM. */
+static void measure_svme(struct vm *vm)
+{
+	struct {
+		struct kvm_msrs header;
+		struct kvm_msr_entry efer;
+	} msrs = { .header.nmsrs = 1, .efer.index = MSR_EFER };
+
+	must(ioctl(vm->vcpu, KVM_GET_MSRS, &msrs));
+	msrs.efer.data |= EFER_SVME;
+	if (must(ioctl(vm->vcpu, KVM_SET_MSRS, &msrs)))
+		report_errno(ioctl(vm->vcpu, KVM_RUN, 0), "run_with_svme");
+}
+
 void measure_refusals(bool virtual)
 {
 	struct kvm_enable_cap hlt = {
@@ -107,6 +121,8 @@ void measure_refusals(bool virtual)
 	report_errno(ioctl(vm.vcpu, KVM_SET_TSC_KHZ, tsc_khz), "same_tsc_rate");
 	report_errno(ioctl(vm.vcpu, KVM_SET_TSC_KHZ, 2 * tsc_khz), "vcpu_tsc_rate");
 	measure_cpuid_refusals(&vm);
+	if (virtual)
+		measure_svme(&vm);
 	vm_destroy(&vm);
 
 	vm = vm_create_empty(virtual);

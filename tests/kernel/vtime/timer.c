@@ -144,6 +144,26 @@ static void guest_restored_countdown(void)
 	seen = to_ns(tick_tsc - start) - 2 * MSEC;
 }
 
+/* Restore a countdown at its very start, and save it before the guest runs. */
+static void host_save_full_count(struct vm *vm)
+{
+	struct kvm_lapic_state apic;
+	uint32_t *count = (uint32_t *)&apic.regs[(MSR_TMCCT & 0xff) << 4];
+
+	must(ioctl(vm->vcpu, KVM_GET_LAPIC, &apic));
+	*count = SEC;
+	must(ioctl(vm->vcpu, KVM_SET_LAPIC, &apic));
+	must(ioctl(vm->vcpu, KVM_GET_LAPIC, &apic));
+	seen = SEC - *count;
+}
+
+static void guest_full_count(void)
+{
+	timer_start(ONESHOT, SEC);
+	call_host(host_save_full_count);
+	wrmsr(MSR_TMICT, 0);
+}
+
 static void guest_farthest_deadline(void)
 {
 	timer_start(DEADLINE, SEC);
@@ -194,6 +214,8 @@ void measure_timers(bool virtual)
 	report(seen, "count_in_a_millisecond_ns");
 	vm_run(&vm, guest_restored_countdown);
 	report(seen, "restored_countdown_late_ns");
+	vm_run(&vm, guest_full_count);
+	report(seen, "full_count_lost_ns");
 	vm_run(&vm, guest_farthest_deadline);
 	report(seen, "farthest_deadline_ticks");
 

@@ -37,6 +37,9 @@
 #define MSR_TMICT	0x838
 #define MSR_TMCCT	0x839
 #define MSR_TDCR	0x83e
+#define MSR_EFER	0xc0000080
+
+#define EFER_SVME	(1 << 12)
 
 #define CPUID_VMX		(1 << 5)
 #define CPUID_TSC_DEADLINE	(1 << 24)

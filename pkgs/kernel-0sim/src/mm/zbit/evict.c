@@ -112,7 +112,8 @@ void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 
 static void zbit_isolate_folio(struct folio *folio, struct list_head *list)
 {
-	if (!folio_isolate_lru(folio))
+	/* What another process maps too is not ours to evict. */
+	if (folio_likely_mapped_shared(folio) || !folio_isolate_lru(folio))
 		return;
 
 	if (folio_test_unevictable(folio))
@@ -206,14 +207,14 @@ void zbit_evict(struct mm_struct *mm)
 		return;
 
 	/*
-	 * The budget lets this task go on however fast others fault. Sparing
-	 * half of the extents at most keeps the newest from reaching the front.
+	 * Go through the FIFO at most once, so that this task gets on however
+	 * fast others fault, and stop short of the extent that it has just got.
 	 */
 	budget = READ_ONCE(zbit->nr_extents);
 	chances = budget / 2;
 
 	lru_add_drain();
-	while (budget-- && !fatal_signal_pending(current)) {
+	while (budget-- > 1 && !fatal_signal_pending(current)) {
 		extent = zbit_dequeue(zbit);
 		if (!extent)
 			break;

@@ -29,8 +29,9 @@ struct zbit {
  * struct zbit_extent - one huge page's worth of addresses with resident pages
  * @node: its place in the FIFO
  * @index: its address >> PMD_SHIFT
- * @nr_pages: pages faulted in since it was queued. An upper bound, as vmscan
- *	and munmap() take pages away without telling us.
+ * @nr_pages: pages faulted in since it was queued. An estimate: vmscan and
+ *	munmap() take pages away without telling us, and a folio that is smaller
+ *	than the extent counts as one page.
  */
 struct zbit_extent {
 	struct list_head node;

@@ -271,6 +271,10 @@ int kvm_vtime_pre_run(struct kvm_vcpu *vcpu)
 	if (!kvm_vtime_vm_supported(vcpu->kvm))
 		return -EINVAL;
 
+	/* KVM_SET_MSRS turns on SVM whatever the guest's CPUID says. */
+	if (vcpu->arch.efer & EFER_SVME)
+		return -EINVAL;
+
 	if (unlikely(!clock->first_run)) {
 		guard(raw_spinlock_irqsave)(&clock->lock);
 		clock->first_run = ktime_get();
