@@ -51,7 +51,9 @@ copy_userland() {
 	install -Dm755 -t "$guest/lib" "$libraries/$loader"
 	cp -a "$root/wanted/usr/bin" "$guest/bin"
 	for program in "$guest"/bin/*; do
-		[[ ! -L $program ]] && patchelf --print-interpreter "$program" &>/dev/null || continue
+		if [[ -L $program ]] || ! patchelf --print-interpreter "$program" &>/dev/null; then
+			continue
+		fi
 		"$libraries/$loader" --inhibit-cache --library-path "$libraries" --list "$program" |
 			sed -n "/$loader/d; s/.* => \(.*\) (0x.*/\1/p" | xargs -d '\n' cp -uL -t "$guest/lib"
 		patchelf --set-interpreter "$mounted/lib/$loader" --force-rpath --set-rpath "$mounted/lib" "$program"

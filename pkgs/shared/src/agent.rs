@@ -58,6 +58,8 @@ pub enum FromAgent {
     Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
     /// A new peak in the bytes of RAM that the target has had in use.
     Touched(u64),
+    /// The target's own account of its time, in nanoseconds, as its command ends.
+    Uptime(u64),
     /// The last message: all output has been sent, and all files written.
     Exited(Exit),
 }

@@ -4,4 +4,5 @@ pub mod agent;
 pub mod channel;
 pub mod procfs;
 pub mod size;
+pub mod tsc;
 pub mod workload;

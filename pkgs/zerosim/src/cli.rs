@@ -164,7 +164,7 @@ fn name(text: &str) -> Result<String, &'static str> {
 
 /// Gives QEMU's spelling, in which a later setting overrides an earlier one.
 fn cpu_feature(text: &str) -> Result<String, &'static str> {
-    match text.trim().to_ascii_lowercase().split_at_checked(1) {
+    match text.trim().to_ascii_lowercase().replace('_', "-").split_at_checked(1) {
         Some(("+", feature)) if is_word(feature) => Ok(format!("{feature}=on")),
         Some(("-", feature)) if is_word(feature) => Ok(format!("{feature}=off")),
         _ => Err("expected +FEATURE or -FEATURE"),

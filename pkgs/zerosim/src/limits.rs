@@ -139,7 +139,15 @@ mod tests {
 
     fn largest(memory: u64, address_bits: u32, is_amd: bool) -> Limit {
         let engine = Engine::Host;
-        target_memory(&Platform { engine, memory, cpus: 1, address_bits, is_amd, swap: None })
+        target_memory(&Platform {
+            engine,
+            memory,
+            cpus: 1,
+            address_bits,
+            is_amd,
+            tsc_khz: 1,
+            swap: None,
+        })
     }
 
     #[test]

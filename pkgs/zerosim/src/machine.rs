@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use zerosim_shared::procfs::Counters;
+use zerosim_shared::tsc::Rate;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -13,6 +14,7 @@ pub struct Machine {
     pub cpu_model: String,
     pub address_bits: u32,
     pub is_amd: bool,
+    pub tsc_khz: u64,
     /// Whether it can be a platform itself, or why not.
     pub host: Result<(), String>,
     /// Whether it can run a platform under KVM, or why not.
@@ -38,6 +40,7 @@ impl Machine {
             cpu_model: field("model name").into(),
             address_bits: address_bits.unwrap_or(36),
             is_amd: field("vendor_id") == "AuthenticAMD",
+            tsc_khz: Rate::measure().khz(),
             host,
             nested_kvm: kvm.and_then(probe_nesting),
         })

@@ -11,7 +11,7 @@ use crate::install::Install;
 use crate::kernel::Kernel;
 use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
-use crate::plan::EMULATED_ADDRESS_BITS;
+use crate::plan::{EMULATED_ADDRESS_BITS, EXACT_TSC_KHZ};
 use crate::settings::{Clock, Engine, Platform, Swap, Target};
 
 const HUGE_PAGE: u64 = 2 * MIB;
@@ -61,6 +61,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         append,
         cpu_features: args.cpu_features.clone(),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
+        tsc_khz: platform.tsc_khz,
         window,
         ground_truth: args.ground_truth,
     };
@@ -115,6 +116,7 @@ fn bare(engine: Engine, machine: &Machine) -> Platform {
             machine.address_bits
         },
         is_amd: engine.is_emulated() || machine.is_amd,
+        tsc_khz: if engine == Engine::Exact { EXACT_TSC_KHZ } else { machine.tsc_khz },
         swap: None,
     }
 }
@@ -192,6 +194,7 @@ mod tests {
             cpu_model: String::new(),
             address_bits: 39,
             is_amd: false,
+            tsc_khz: 1,
             host: Err("no".into()),
             nested_kvm: Err("no".into()),
         }

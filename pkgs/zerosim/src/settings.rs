@@ -49,10 +49,20 @@ pub struct Target {
     pub append: String,
     pub cpu_features: Vec<String>,
     pub clock: Clock,
+    /// For a target that cannot ask kvmclock.
+    pub tsc_khz: u64,
     /// zbit's window, in bytes.
     pub window: u64,
     /// No platform: the guest runs directly on the exact engine.
     pub ground_truth: bool,
+}
+
+impl Target {
+    /// Whether the user's last word on a CPU feature is to hide it.
+    pub fn hides(&self, feature: &str) -> bool {
+        let mut settings = self.cpu_features.iter().rev();
+        settings.find_map(|setting| setting.strip_prefix(feature)?.strip_prefix('=')) == Some("off")
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,6 +72,7 @@ pub struct Platform {
     pub cpus: u32,
     pub address_bits: u32,
     pub is_amd: bool,
+    pub tsc_khz: u64,
     /// Set if it is an embedded platform.
     pub swap: Option<Swap>,
 }

@@ -5,8 +5,11 @@ mod command;
 mod root;
 mod usage;
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use rustix::system::{RebootCommand, reboot, uname};
+use rustix::time::{ClockId, clock_gettime};
 use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, PORT, ToAgent};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
@@ -49,5 +52,7 @@ fn serve() -> Result<()> {
     let exit = command::run(&job, port, &platform)?;
     usage.finish()?;
     rustix::fs::sync();
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime))?;
+    platform.send(&FromAgent::Uptime(uptime.as_nanos().try_into()?))?;
     Ok(platform.send(&FromAgent::Exited(exit))?)
 }

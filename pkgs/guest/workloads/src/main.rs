@@ -5,8 +5,9 @@ mod memcached;
 mod rdtsc;
 mod report;
 mod touch;
-mod tsc;
 mod verify;
+
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use memmap2::{MmapMut, MmapOptions};
@@ -27,12 +28,29 @@ fn main() {
 
 fn run() -> Result<()> {
     let spec = std::env::args().nth(1).context("usage: 0sim-workload NAME[:KEY=VALUE,...]")?;
-    match spec.parse()? {
+    let workload = spec.parse()?;
+    settle()?;
+    match workload {
         Workload::Memcached { size } => memcached::run(bytes_to_fill(size)?),
         Workload::Rdtsc { samples, across } => rdtsc::run(samples, across),
         Workload::Touch { size, write } => touch::run(bytes_to_fill(size)?, write),
         Workload::Verify { size, seed } => verify::run(bytes_to_fill(size)?, seed),
     }
+}
+
+/// Linux finishes booting in the background, which would add to the first samples. Waits for that,
+/// but not for ever.
+fn settle() -> Result<()> {
+    let mut quiet = 0;
+    for _ in 0..500 {
+        std::thread::sleep(Duration::from_millis(10));
+        let alone = std::fs::read_to_string("/proc/loadavg")?.contains(" 1/");
+        quiet = if alone { quiet + 1 } else { 0 };
+        if quiet == 10 {
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// By default nearly all that is free, leaving room for page tables and the workload itself.

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use zerosim_shared::agent::GUEST_DIR;
+use zerosim_shared::tsc;
 
 use crate::report::{Steps, metric};
-use crate::tsc;
 
 const PORT: u16 = 11211;
 /// With its key and header, a value just fits memcached's largest chunk.

@@ -5,10 +5,10 @@ use std::hint::black_box;
 use std::io::Write;
 
 use anyhow::Result;
+use zerosim_shared::tsc::{self, Rate};
 use zerosim_shared::workload::Across;
 
 use crate::report::{self, metric};
-use crate::tsc::{self, Rate};
 
 /// Samples are taken in bursts of this many, and written out between bursts.
 const BURST: usize = 1 << 16;

@@ -7,8 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
-
-use crate::tsc::Rate;
+use zerosim_shared::tsc::Rate;
 
 pub fn metric(name: &str, value: impl Display) {
     println!("{name}: {value}");

@@ -1,10 +1,11 @@
 //! One write to each page of a fresh mapping.
 
 use anyhow::Result;
+use zerosim_shared::tsc;
 use zerosim_shared::workload::Write;
 
 use crate::report::Steps;
-use crate::{EXTENT, PAGE, tsc};
+use crate::{EXTENT, PAGE};
 
 const MAX_STEPS: usize = 1 << 16;
 

@@ -8,6 +8,7 @@ pub const EMULATED_ADDRESS_BITS: u32 = 46;
 
 /// One nanosecond an instruction. While idle, the clock follows the wall's.
 const ICOUNT: &str = "shift=0";
+pub const EXACT_TSC_KHZ: u64 = 1_000_000;
 
 /// QEMU's fullest CPU, which has SVM. Without ERMS and FSRM, Linux copies and clears memory in
 /// words instead of bytes, and the emulator takes a step for each.

@@ -39,7 +39,7 @@ pub fn plan(
         .option("-m", format!("{}B", platform.memory))
         .option("-smp", platform.cpus.to_string())
         .option("-kernel", install.platform_kernel()?)
-        .option("-append", kernel_params(platform.engine, swap))
+        .option("-append", kernel_params(platform, swap))
         .option("-chardev", format!("file,id=log,append=on,path=/dev/fd/{LOG_FD}"))
         .option("-serial", "chardev:log")
         .option_with_path(
@@ -55,17 +55,15 @@ pub fn plan(
     Ok(qemu)
 }
 
-fn kernel_params(engine: Engine, swap: Swap) -> String {
-    let swap_size = format!("systemd.setenv=ZEROSIM_SWAP_SIZE={}B", swap.volume);
-    let mut params = vec!["root=/dev/vda console=ttyS0 panic=-1 oops=panic", &swap_size];
-    params.extend(KERNEL_PARAMS.lines().filter(|line| !line.starts_with('#')));
-    if engine.is_emulated() {
-        // An emulator does not speculate, and has one TSC for all its CPUs. When this machine is
-        // busy, the checks of one clock against another fail for no fault of either.
-        params.push("mitigations=off tsc=reliable no_timer_check");
+fn kernel_params(platform: &Platform, swap: Swap) -> String {
+    let mut params = String::from("root=/dev/vda console=ttyS0 panic=-1 oops=panic");
+    params.extend(KERNEL_PARAMS.lines().filter(|l| !l.starts_with('#')).flat_map(|l| [" ", l]));
+    params += &format!(" systemd.show_status=no systemd.setenv=ZEROSIM_SWAP_SIZE={}B", swap.volume);
+    if platform.engine.is_emulated() {
+        // An emulator does not speculate, and has one TSC for all its CPUs. But it is often late,
+        // which spoils the kernel's calibration of that TSC and its checks against other clocks.
+        params += " mitigations=off tsc=reliable no_timer_check";
+        params += &format!(" tsc_early_khz={}", platform.tsc_khz);
     }
-    if engine == Engine::Exact {
-        params.push("tsc_early_khz=1000000");
-    }
-    params.join(" ")
+    params
 }

@@ -29,13 +29,19 @@ const KERNEL_PARAMS: &str =
 
 pub fn plan(target: &Target, view: &View) -> CommandLine {
     let mut qemu = CommandLine::new();
-    let (cpu, pit, params) = if target.ground_truth {
+    let cpu = if target.ground_truth {
         qemu.option("-accel", "tcg").option("-icount", ICOUNT);
-        (emulated_cpu() + ",svm=off", "on", format!("{KERNEL_PARAMS} tsc_early_khz=1000000"))
+        emulated_cpu() + ",svm=off"
     } else {
         qemu.option("-accel", "kvm");
-        (CPU.join(","), "off", KERNEL_PARAMS.into())
+        CPU.join(",")
     };
+    // The PIT runs on the platform's time. But without TSC-deadline, Linux needs it during boot.
+    let pit = if target.ground_truth || target.hides("tsc-deadline") { "on" } else { "off" };
+    let mut params = KERNEL_PARAMS.to_owned();
+    if target.ground_truth || target.hides("kvm") || target.hides("kvmclock") {
+        params += &format!(" no_timer_check tsc_early_khz={}", target.tsc_khz);
+    }
     // Private and anonymous, as zbit needs, and not counted against the overcommit limit.
     let backend =
         format!("memory-backend-ram,id=ram,size={}B,reserve=off,merge=off,dump=off", target.memory);

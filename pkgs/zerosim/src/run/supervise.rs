@@ -224,6 +224,7 @@ impl Run<'_> {
 
     /// Records an event, and gives the answer to it.
     fn note(&mut self, event: Event) -> Option<Control> {
+        let ground_truth = self.settings.target.ground_truth;
         let Record { time, memory, .. } = &mut self.record;
         match event {
             Event::Ready(facts) => return Some(self.platform_ready(facts)),
@@ -235,7 +236,9 @@ impl Run<'_> {
             Event::Agent(FromAgent::Touched(bytes)) => {
                 memory.touched_bytes = memory.touched_bytes.max(bytes);
             }
-            Event::Sample(sample) => {
+            // With no platform to keep its time, the guest has to say.
+            Event::Agent(FromAgent::Uptime(ns)) if ground_truth => time.target_s = ns as f64 / 1e9,
+            Event::Sample(sample) if !ground_truth => {
                 time.target_s = sample.target_s;
                 time.hidden_s = sample.hidden_s;
                 time.peak_skew_s = sample.peak_skew_s;

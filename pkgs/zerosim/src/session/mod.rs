@@ -87,7 +87,7 @@ impl Session {
                 (INITRAMFS_FD, initramfs),
             ],
         );
-        let sampler = Sampler::start(clock, !target.ground_truth)?;
+        let sampler = Sampler::start(clock)?;
         let qemu =
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
         // If the platform runs out of memory, we should live to say so.

@@ -34,27 +34,24 @@ pub struct Sampler {
     clock: Option<VirtualClock>,
     started: Instant,
     vmstat_at_start: Counters,
-    /// The platform's RAM, if there is a platform.
-    total: Option<u64>,
+    total: u64,
     latest: PlatformMemory,
 }
 
 impl Sampler {
-    pub fn start(clock: Option<VirtualClock>, on_platform: bool) -> io::Result<Self> {
+    pub fn start(clock: Option<VirtualClock>) -> io::Result<Self> {
         let total = procfs::firmware_memory().unwrap_or(Counters::meminfo()?.get("MemTotal"));
         Ok(Self {
             clock,
             started: Instant::now(),
             vmstat_at_start: Counters::vmstat()?,
-            total: on_platform.then_some(total),
+            total,
             latest: PlatformMemory::default(),
         })
     }
 
     pub fn sample(&mut self) -> io::Result<Sample> {
-        if let Some(total) = self.total {
-            self.latest = self.memory(total)?;
-        }
+        self.latest = self.memory()?;
         let memory = self.latest.clone();
         let Some(clock) = &self.clock else {
             let target_s = self.started.elapsed().as_secs_f64();
@@ -66,10 +63,10 @@ impl Sampler {
         Ok(Sample { target_s, hidden_s, peak_skew_s, memory })
     }
 
-    fn memory(&self, total: u64) -> io::Result<PlatformMemory> {
+    fn memory(&self) -> io::Result<PlatformMemory> {
         let (meminfo, vmstat) = (Counters::meminfo()?, Counters::vmstat()?);
         let growth = |name| vmstat.get(name).saturating_sub(self.vmstat_at_start.get(name));
-        let used = total.saturating_sub(meminfo.get("MemAvailable"));
+        let used = self.total.saturating_sub(meminfo.get("MemAvailable"));
         Ok(PlatformMemory {
             platform_peak_bytes: self.latest.platform_peak_bytes.max(used),
             pool_peak_bytes: self.latest.pool_peak_bytes.max(meminfo.get("Zswap")),
