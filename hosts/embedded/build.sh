@@ -39,7 +39,8 @@ assemble() {
 	# Only files are added, so that Debian's folders keep their modes.
 	cp "$debian" "$result/root.tar"
 	(cd "$ours" && find . ! -type d -print0) |
-		tar -rf "$result/root.tar" -C "$ours" --owner=0 --group=0 --mode=go=rX --null -T -
+		tar -rf "$result/root.tar" --warning=no-unknown-keyword \
+			-C "$ours" --owner=0 --group=0 --mode=go=rX --null -T -
 	# LZ4 and small blocks: an emulated CPU reads this again after each eviction.
 	tar2sqfs --quiet --no-xattr --compressor lz4 --block-size 32768 \
 		"$result/root.squashfs" <"$result/root.tar"

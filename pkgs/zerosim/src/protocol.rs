@@ -66,5 +66,6 @@ pub enum Ending {
     /// The target reset or powered off, as it does after a panic.
     Reset,
     PlatformOutOfMemory,
+    PlatformDiskFull,
     Failed(String),
 }

@@ -11,6 +11,7 @@ use zerosim_shared::size::{MIB, Size};
 
 const GROUP: &str = "zerosim";
 const VOLUME: &str = "/dev/mapper/zerosim-swap";
+const POOL_DEVICE: &str = "zerosim-pool-tpool";
 
 /// A full pool fails a write at once, instead of stalling reclaim for a minute. Swap never reads
 /// what it has not written, so new chunks need no zeroing.
@@ -31,10 +32,19 @@ pub fn start(disk: &Path, size: Size) -> Result<()> {
     let size = format!("{}b", size.0);
     call(Command::new("lvcreate").args(POOL.split(' ')).args(["--virtualsize", &size, GROUP]))?;
     call(Command::new("mkswap").arg(VOLUME))?;
-    call(Command::new("swapon").args(["--discard=pages", VOLUME]))
+    call(Command::new("swapon").args(["--discard=pages", VOLUME]))?;
+    Ok(())
 }
 
-fn call(command: &mut Command) -> Result<()> {
+/// Whether this platform has thin swap whose disk has filled up. Swap still looks free then, and
+/// reclaim tries the same writes for ever.
+pub fn is_full() -> bool {
+    Path::new(VOLUME).exists()
+        && call(Command::new("dmsetup").args(["status", "--noflush", POOL_DEVICE]))
+            .is_ok_and(|status| status.contains("out_of_data_space"))
+}
+
+fn call(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.output().with_context(|| format!("cannot run {program}"))?;
     ensure!(
@@ -42,5 +52,5 @@ fn call(command: &mut Command) -> Result<()> {
         "{program}: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(())
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

@@ -44,6 +44,10 @@ impl Verdict {
         Self::new(Outcome::SimulatorError, status::SIMULATOR, message)
     }
 
+    fn out_of_budget(message: &str) -> Self {
+        Self::new(Outcome::OutOfBudget, status::SIMULATOR, message)
+    }
+
     pub fn stopped(stop: Stop) -> Self {
         let interrupted = |why: String| Self::new(Outcome::Interrupted, status::INTERRUPTED, why);
         match stop {
@@ -63,10 +67,11 @@ impl Verdict {
         match ending {
             Ending::Exited(exit) => Self::exited(exit),
             Ending::Reset => Self::reset(console),
-            Ending::PlatformOutOfMemory => Self::new(
-                Outcome::OutOfBudget,
-                status::SIMULATOR,
-                "the platform ran out of memory and swap; raise --platform-memory or --platform-disk",
+            Ending::PlatformOutOfMemory => {
+                Self::out_of_budget("the platform ran out of memory; raise --platform-memory")
+            }
+            Ending::PlatformDiskFull => Self::out_of_budget(
+                "what does not compress has filled the platform's disk; raise --platform-disk",
             ),
             Ending::Failed(message) => Self::error(message),
             Ending::Stopped => Self::error("the platform stopped the target unasked"),

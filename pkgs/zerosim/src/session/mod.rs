@@ -22,10 +22,12 @@ use self::opt_in::VirtualClock;
 use self::sampler::Sampler;
 use crate::plan::target::{CONSOLE_FD, INITRAMFS_FD, PORT_FD, plan};
 use crate::protocol::{Control, Ending, Event, PORT};
-use crate::qemu;
 use crate::settings::{Clock, Target, View};
+use crate::{qemu, swap};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+/// Looking at the swap disk takes a process. Failed writes count as spilled, so this comes round.
+const SPILL_PER_CHECK: u64 = 32 << 20;
 const MAX_QEMU_ERRORS: u64 = 4096;
 
 /// Serves the `0sim` outside an embedded platform.
@@ -111,11 +113,20 @@ impl Session {
         let stderr = self.qemu.stderr.take().context("QEMU has no stderr")?;
         let errors = thread::spawn(|| first_lines(stderr));
 
+        let mut spill_checked = 0;
         let ending = loop {
             let ending = ending.recv_timeout(SAMPLE_INTERVAL);
-            events.send(&Event::Sample(self.sampler.sample()?))?;
+            let sample = self.sampler.sample()?;
+            let spilled = sample.memory.spilled_bytes;
+            events.send(&Event::Sample(sample))?;
             if let Ok(ending) = ending {
                 break ending;
+            }
+            if spilled >= spill_checked + SPILL_PER_CHECK {
+                spill_checked = spilled;
+                if swap::is_full() {
+                    break Some(Ending::PlatformDiskFull);
+                }
             }
         };
         // What the console has written so far can still be read after this.
