@@ -1,0 +1,72 @@
+"""Targets far larger than their platform."""
+
+import pytest
+from framework.zerosim import GIB, MIB
+
+
+def total_memory(run):
+    """From the output of `free -b`."""
+    return int(run.stdout.split(b"Mem:")[1].split()[0])
+
+
+def test_128g_boots_on_1g(zerosim):
+    run = zerosim.run("-m", "128G", "--platform-memory", "1G", "--", "free", "-b").ok()
+    assert 125 * GIB < total_memory(run) <= 128 * GIB
+    result = run.result
+    assert not [warning for warning in result["warnings"] if "memory map" in warning]
+    # Its struct page array alone is twice the platform.
+    assert result["memory"]["compressed_bytes"] > 1.5 * GIB
+    assert result["memory"]["pool_peak_bytes"] < 100 * MIB
+
+
+@pytest.mark.parametrize(
+    ("platform", "platform_cpus"),
+    [(512 * MIB, 1), pytest.param(GIB, 2, marks=pytest.mark.soak)],
+    ids=["512M", "1G-two-cpus"],
+)
+def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform, platform_cpus):
+    size = 8 * platform + 64 * MIB
+    run = zerosim.run(
+        *("-m", f"{size + GIB}B", "--workload", f"verify:size={size}B,seed={platform_cpus}"),
+        *("--platform-memory", f"{platform}B", "--platform-cpus", str(platform_cpus)),
+    ).ok()
+    metrics, result = run.metrics, run.result
+    assert metrics["verified_bytes"] == size
+    zeros, singles, strides, random = (
+        metrics[f"{pattern}_extents"] * 2 * MIB
+        for pattern in ["zeros", "single_bytes", "strides", "random"]
+    )
+    assert min(zeros, singles, strides, random) > size / 32
+
+    # Each pattern went out by its own path, and came back by it.
+    platform, memory = result["platform"], result["memory"]
+    assert (platform["zswap_pool"], platform["zswap_compressor"]) == ("ztier", "stride")
+    assert platform["swap_devices"] == ["zerosim-swap"]
+    assert memory["dropped_bytes"] > 0.9 * (zeros + singles)
+    assert min(memory["compressed_bytes"], memory["decompressed_bytes"]) > 0.8 * strides
+    assert memory["spilled_bytes"] > 0.8 * random
+    # The swap cache still holds much of it.
+    assert memory["unspilled_bytes"] > 0.1 * random
+
+
+def test_data_that_fits_nowhere_ends_the_run_as_out_of_budget(zerosim):
+    options = ["-m", "4G", "--platform-memory", "512M", "--platform-disk", "64M"]
+    run = zerosim.run(*options, "--workload", "verify")
+    assert (run.status, run.result["outcome"]) == (125, "out-of-budget"), run.stderr
+    assert "--platform-disk" in run.result["message"]
+
+
+@pytest.mark.parametrize(
+    ("target", "platform"),
+    [(2, "512M"), pytest.param(32, "1G", marks=pytest.mark.bench)],
+)
+def test_memcached_fills_the_target_and_writes_its_latencies(zerosim, target, platform):
+    options = ["-m", f"{target}G", "--platform-memory", platform, "--workload", "memcached"]
+    run = zerosim.run(*options, timeout=3600).ok()
+    print(run.stdout.decode(), run.stderr)
+    metrics, samples = run.metrics, run.samples("memcached")
+    assert metrics["items"] == metrics["inserts"]
+    assert samples[-1]["filled_bytes"] == metrics["filled_bytes"] > 0.8 * target * GIB
+    assert len(samples) == -(-metrics["inserts"] // 100)
+    assert min(sample["latency_ns"] for sample in samples) > 0
+    assert run.result["memory"]["touched_bytes"] > 0.85 * target * GIB

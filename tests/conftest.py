@@ -1,0 +1,43 @@
+"""Where the things under test are. `make test` builds them first."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("framework")
+
+from framework.checkout import BUILD  # noqa: E402
+from framework.zerosim import Zerosim  # noqa: E402
+
+
+def built(variable, default):
+    path = Path(os.environ.get(variable) or default)
+    if not path.exists():
+        pytest.fail(f"{path} is missing: run make, or set {variable}", pytrace=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def platform_kernel():
+    return built("ZEROSIM_TEST_KERNEL", BUILD / "lib/0sim/platform/bzImage")
+
+
+@pytest.fixture(scope="session")
+def debug_kernel():
+    return built("ZEROSIM_TEST_DEBUG_KERNEL", BUILD / "debug/bzImage")
+
+
+@pytest.fixture(scope="session")
+def program():
+    return built("ZEROSIM_TEST_PROGRAM", BUILD / "bin/0sim")
+
+
+@pytest.fixture(scope="session")
+def lib(program):
+    return (program.parent / "../lib/0sim").resolve()
+
+
+@pytest.fixture
+def zerosim(program, tmp_path):
+    return Zerosim(program, tmp_path)

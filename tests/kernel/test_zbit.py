@@ -1,0 +1,99 @@
+"""zbit on a bare kernel. Each scenario runs opted in and, as the control, not."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from framework import bare
+
+SOURCES = sorted((Path(__file__).parent / "zbit").glob("*.c"))
+PAGES_PER_MIB = 256
+WINDOW = 16 * PAGES_PER_MIB
+PLATFORM = "zswap.enabled=1 zswap.zpool=ztier zswap.compressor=stride"
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(("platform_kernel", "256M", 10), id="plain"),
+        pytest.param(("debug_kernel", "512M", 180), id="debug", marks=pytest.mark.soak),
+    ],
+)
+def seen(request, tmp_path_factory):
+    """seen[scenario, arm][name] is what the program reported."""
+    kernel, memory, stress_seconds = request.param
+    folder = tmp_path_factory.mktemp("zbit")
+    drives = []
+    for name in ["swap", "scratch"]:
+        with (folder / name).open("wb") as disk:
+            disk.truncate(2 << 30)
+        drives += ["-drive", f"if=virtio,format=raw,file={folder / name}"]
+    console = bare.boot_qemu(
+        request.getfixturevalue(kernel),
+        bare.build_init(SOURCES, folder, ["-pthread"]),
+        memory=memory,
+        cpus=2,
+        append=f"{PLATFORM} no_timer_check stress_seconds={stress_seconds}",
+        extra_args=drives,
+        timeout=600 + stress_seconds,
+    )
+    print(console)
+    assert not re.search("Call Trace|BUG", console)
+    values = defaultdict(dict)
+    for scenario, arm, name, value in re.findall(r"^@ (\w+) (\w+) (\w+) (-?\d+)$", console, re.M):
+        values[scenario, arm][name] = int(value)
+    assert all("done" in scenario for scenario in values.values())
+    return values
+
+
+def test_a_tiny_window_is_refused(seen):
+    assert seen["setup", "on"]["tiny_window_refused"]
+
+
+def test_the_faulting_task_keeps_to_its_window(seen):
+    on, off = seen["stream", "on"], seen["stream", "off"]
+    assert WINDOW <= on["resident_pages"] < WINDOW + PAGES_PER_MIB
+    assert off["resident_pages"] >= 96 * PAGES_PER_MIB
+
+
+def test_zero_huge_pages_leave_no_swap_slot_or_page_table(seen):
+    on, off = seen["stream", "on"], seen["stream", "off"]
+    assert on["dropped_pages"] == 96 * PAGES_PER_MIB - WINDOW
+    assert on["swapped_pages"] == 0
+    assert on["table_pages"] < 16 < 48 <= off["table_pages"]
+    assert off["dropped_pages"] == 0
+
+
+def test_only_the_data_of_a_mixed_huge_page_is_swapped(seen):
+    on, off = seen["mixed", "on"], seen["mixed", "off"]
+    assert on["swapped_pages"] == on["bytes_found"] == on["nonzero_words"] == 32
+    assert (off["swapped_pages"], off["bytes_found"]) == (32 * 512, 32)
+
+
+def test_a_page_that_becomes_zero_gives_up_its_slot(seen):
+    on, off = seen["mixed", "on"], seen["mixed", "off"]
+    assert on["swapped_after_clearing"] == on["nonzero_after_clearing"] == 0
+    assert off["swapped_after_clearing"] >= 32
+
+
+def test_vmscan_drops_zero_pages_when_the_window_is_too_large(seen):
+    on, off = seen["backstop", "on"], seen["backstop", "off"]
+    assert on["evicted_extents"] == 0
+    assert on["dropped_pages"] > on["pages"] / 2
+    assert on["swapped_pages"] < PAGES_PER_MIB
+    assert off["swapped_pages"] > off["pages"] / 2
+
+
+def test_a_referenced_page_is_not_dropped(seen):
+    assert seen["pinned", "on"]["seen"] == 42
+
+
+def test_other_memory_is_left_alone(seen):
+    assert seen["unmarked", "on"] == {"dropped_pages": 0, "nonzero_words": 0, "done": 1}
+
+
+def test_no_write_is_lost_in_a_race_with_eviction(seen):
+    stress = seen["stress", "on"]
+    assert stress["errors"] == 0
+    assert min(stress["checks"], stress["dropped_pages"], stress["split_folios"]) > 0
