@@ -1,6 +1,8 @@
 # The way in on a Debian 12 or 13 machine. README.md lists the targets.
 
 PREFIX ?= /usr/local
+# Not every shell expands PREFIX=~/.local.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 export ZEROSIM_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/0sim
 export CARGO_TARGET_DIR ?= $(ZEROSIM_CACHE)/cargo
 
@@ -10,6 +12,8 @@ triple := x86_64-unknown-linux-gnu
 programs := $(CARGO_TARGET_DIR)/$(triple)/release
 tools := $(ZEROSIM_CACHE)/tools/bin
 pytest := "$(tools)/pytest" $(PYTEST_ARGS)
+# By file, since the tests of one file share boots.
+parallel := --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
 .PHONY: all deps test-deps rust kernel guest platform demo test soak bench lint install uninstall clean
 
@@ -40,12 +44,12 @@ demo: all
 
 test: all test-deps
 	cargo test --locked --quiet
-	$(pytest)
+	$(pytest) $(parallel)
 
 # Long runs, and the kernel's tests again under KASAN and lockdep.
 soak: all test-deps
 	@pkgs/kernel-0sim/build.sh build/debug/bzImage debug
-	$(pytest) -m soak
+	$(pytest) $(parallel) -m soak
 
 bench: all test-deps
 	$(pytest) -m bench --capture=no

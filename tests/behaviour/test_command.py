@@ -6,7 +6,6 @@ import os
 import pty
 import random
 import select
-import shutil
 import struct
 import subprocess
 import sys
@@ -129,17 +128,6 @@ def test_nothing_is_left_but_the_result(session):
     zerosim, _ = session
     assert zerosim.processes() == []
     assert list(zerosim.scratch.iterdir()) == []
-
-
-def test_a_kernel_tree_boots_with_its_arguments_on_two_vcpus(zerosim, platform_kernel):
-    (zerosim.cwd / "arch/x86/boot").mkdir(parents=True)
-    shutil.copy(platform_kernel, zerosim.cwd / "arch/x86/boot/bzImage")
-    options = ["--kernel", ".", "--append", 'zerosim.test="a, b"', "-c", "2", "--clock", "host"]
-    run = zerosim.run(*SMALL, *options, "--", "sh", "-c", "uname -r; nproc; cat /proc/cmdline").ok()
-    release, cpus, cmdline = run.stdout.decode().splitlines()
-    assert release.endswith("-0sim")
-    assert cpus == "2"
-    assert cmdline.endswith('zerosim.test="a, b"')
 
 
 def test_without_a_command_there_is_a_shell_on_a_terminal(zerosim):

@@ -52,6 +52,7 @@ def option(plan, name):
         ("--workload touch -- true", "cannot be used with"),
         ("--timeout soon", "try 90s"),
         ("--name a/b", "a name is"),
+        ("--tty -- top", "--tty needs a terminal"),
         pytest.param("--append " + "x" * 2000, "command line has room for", id="long-append"),
         ("-- true", "qemu-system-x86_64 is not on PATH"),
     ],

@@ -55,6 +55,13 @@ def test_kernel_does_not_warn(boot):
     assert "Call Trace" not in boot.console
 
 
+@pytest.mark.soak
+def test_debug_kernel_does_not_warn(debug_kernel, initramfs):
+    console = bare.boot_qemu(debug_kernel, initramfs, memory="1G", icount=True, timeout=1200)
+    assert "Call Trace" not in console, console
+    assert "@ virtual.bind_used_clock" in console.replace("errno.", "")
+
+
 @pytest.mark.parametrize("name", ["cpuid_cycles", "first_touch_cycles"])
 def test_exit_costs_few_instructions(boot, name):
     assert boot.virtual["no_exit_cycles"] == boot.host["no_exit_cycles"]

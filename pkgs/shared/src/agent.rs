@@ -52,6 +52,8 @@ pub enum FromAgent {
         kernel: String,
         memory_bytes: Option<u64>,
     },
+    /// The kernel lacks overlayfs, so the user's files are read-only.
+    NoOverlay,
     /// Input is pulled, so that a command which reads none never clogs the channel.
     WantsStdin,
     Stdout(#[serde(with = "serde_bytes")] Vec<u8>),

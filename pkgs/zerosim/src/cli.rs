@@ -90,6 +90,9 @@ pub struct RunArgs {
     /// Print the QEMU command lines, and run nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Give the command a terminal, as the default shell has; Ctrl-C then goes to the command
+    #[arg(short, long)]
+    pub tty: bool,
     /// Print no progress and no summary
     #[arg(short, long)]
     pub quiet: bool,

@@ -44,6 +44,8 @@ pub enum Refusal {
     NotInstalled(PathBuf),
     #[error("qemu-system-x86_64 is not on PATH; install QEMU (on Debian, qemu-system-x86)")]
     NoQemu,
+    #[error("--tty needs a terminal on standard input and output")]
+    NoTerminal,
     #[error("cannot tell the working directory: {0}")]
     NoCwd(io::Error),
     #[error("{} is not empty; choose another --out, as a result is never overwritten", .0.display())]

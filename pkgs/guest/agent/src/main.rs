@@ -14,6 +14,7 @@ use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, PORT, ToAgent};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
 
+use crate::root::Root;
 use crate::usage::Usage;
 
 fn main() {
@@ -46,7 +47,9 @@ fn serve() -> Result<()> {
     let ToAgent::Start(job) = channel::receive(&mut port)? else {
         bail!("the platform sent no command");
     };
-    root::enter(&job)?;
+    if root::enter(&job)? == Root::ReadOnly {
+        platform.send(&FromAgent::NoOverlay)?;
+    }
 
     let usage = Usage::watch(memory_bytes, platform.clone())?;
     let exit = command::run(&job, port, &platform)?;

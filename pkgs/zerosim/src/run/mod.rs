@@ -15,6 +15,7 @@ use anyhow::Result;
 use self::launch::Launcher;
 use crate::cli::RunArgs;
 use crate::install::Install;
+use crate::limits::Refusal;
 use crate::machine::Machine;
 use crate::plan;
 use crate::preflight::{self, Settings};
@@ -28,7 +29,9 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     if args.dry_run {
         return print_plans(&settings, &install, &std::path::absolute(out)?).map(|()| 0);
     }
-    if args.command.is_empty() && args.workload.is_none() {
+    if args.tty {
+        settings.job.terminal = Some(stdio::terminal_size().ok_or(Refusal::NoTerminal)?);
+    } else if args.command.is_empty() && args.workload.is_none() {
         settings.job.terminal = stdio::terminal_size();
     }
 

@@ -38,6 +38,9 @@ const CONSOLE_TAIL: usize = 64 << 10;
 /// More than firmware keeps of a target's RAM.
 const FIRMWARE_SLACK: u64 = 16 * MIB;
 
+const NO_OVERLAY: &str =
+    "the target's kernel lacks CONFIG_OVERLAY_FS, so your files were read-only";
+
 enum Input {
     Event(Event),
     /// With the end of the console.
@@ -225,13 +228,16 @@ impl Run<'_> {
     /// Records an event, and gives the answer to it.
     fn note(&mut self, event: Event) -> Option<Control> {
         let ground_truth = self.settings.target.ground_truth;
-        let Record { time, memory, .. } = &mut self.record;
+        let Record { time, memory, warnings, .. } = &mut self.record;
         match event {
             Event::Ready(facts) => return Some(self.platform_ready(facts)),
             Event::Agent(FromAgent::Booted { kernel, memory_bytes })
                 if self.phase != Phase::Running =>
             {
                 return Some(self.target_booted(kernel, memory_bytes));
+            }
+            Event::Agent(FromAgent::NoOverlay) if !warnings.iter().any(|w| w == NO_OVERLAY) => {
+                warnings.push(NO_OVERLAY.into());
             }
             Event::Agent(FromAgent::Touched(bytes)) => {
                 memory.touched_bytes = memory.touched_bytes.max(bytes);
@@ -306,7 +312,8 @@ impl Reader {
                 Event::Console(bytes) => {
                     tail.extend(&bytes);
                     tail.drain(..tail.len().saturating_sub(CONSOLE_TAIL));
-                    self.console.write_all(&bytes).map_err(Stop::cannot_save)
+                    let saved = self.console.write_all(&bytes).map_err(Stop::cannot_save);
+                    Stop::from_console(&tail, bytes.len()).map_or(saved, Err)
                 }
                 Event::Agent(FromAgent::Stdout(bytes)) => self.stdout.write(&bytes),
                 Event::Agent(FromAgent::Stderr(bytes)) => self.stderr.write(&bytes),

@@ -9,6 +9,8 @@ use crate::protocol::Ending;
 use crate::result::{CONSOLE_LOG, Outcome, PLATFORM_LOG, status};
 
 const PANIC: &str = "Kernel panic - not syncing: ";
+/// From the kernel's decompressor when it fails, and from halt(8). Neither ends QEMU.
+const HALTED: [&[u8]; 2] = [b" -- System halted", b"reboot: System halted"];
 const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Failed to allocate"];
 
 /// Why we end a run ourselves.
@@ -17,10 +19,20 @@ pub enum Stop {
     Signal(i32),
     Timeout(Duration),
     OutputClosed,
+    Halted,
     Error(String),
 }
 
 impl Stop {
+    /// Whether the last `new` bytes of a console say that the target has stopped for good.
+    pub fn from_console(console: &[u8], new: usize) -> Option<Self> {
+        let found = HALTED.iter().any(|sign| {
+            let recent = &console[console.len().saturating_sub(new + sign.len() - 1)..];
+            recent.windows(sign.len()).any(|window| window == *sign)
+        });
+        found.then_some(Self::Halted)
+    }
+
     pub fn cannot_save(error: io::Error) -> Self {
         Self::Error(format!("cannot write the result: {error}"))
     }
@@ -58,6 +70,11 @@ impl Verdict {
             Stop::Timeout(limit) => {
                 let message = format!("timed out after {}", humantime::format_duration(limit));
                 Self::new(Outcome::Timeout, status::TIMEOUT, message)
+            }
+            Stop::Halted => {
+                let message =
+                    format!("the target halted before its command ended; see {CONSOLE_LOG}");
+                Self::new(Outcome::Panic, status::TARGET_DIED, message)
             }
             Stop::Error(message) => Self::error(message),
         }
@@ -152,6 +169,13 @@ mod tests {
             assert_eq!((verdict.outcome, verdict.status), (outcome, status), "{console}");
             assert!(verdict.message.unwrap().contains(text), "{console}");
         }
+    }
+
+    #[test]
+    fn a_halt_is_seen_once_even_if_it_arrives_a_byte_at_a_time() {
+        let console = b"[1.5] reboot: System halted\r\n";
+        let seen = (1..=console.len()).filter_map(|end| Stop::from_console(&console[..end], 1));
+        assert_eq!(seen.count(), 1);
     }
 
     #[test]
