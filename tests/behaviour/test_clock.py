@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from statistics import median
 
 import pytest
+
 from framework.zerosim import GIB, Zerosim
 
 # What a bare emulated CPU lacks. Hiding it makes a target run the same code as the ground truth.

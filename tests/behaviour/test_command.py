@@ -14,6 +14,7 @@ import termios
 from pathlib import Path
 
 import pytest
+
 from framework.zerosim import GIB, MIB, SMALL, Zerosim, finish, wait_until
 
 INPUT = random.Random(1).randbytes(MIB)

@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 from framework.zerosim import SMALL, finish, wait_until
 
 RESULT_FILES = {"console.log", "platform.log", "result.json", "stderr", "stdout"}

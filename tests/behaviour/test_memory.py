@@ -1,6 +1,7 @@
 """Targets far larger than their platform."""
 
 import pytest
+
 from framework.zerosim import GIB, MIB
 
 

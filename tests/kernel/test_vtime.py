@@ -11,6 +11,7 @@ from collections import namedtuple
 from pathlib import Path
 
 import pytest
+
 from framework import bare
 
 SOURCES = sorted((Path(__file__).parent / "vtime").glob("*.c"))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+
 from framework import bare
 
 SOURCES = sorted((Path(__file__).parent / "zbit").glob("*.c"))
