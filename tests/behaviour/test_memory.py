@@ -46,8 +46,8 @@ def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform,
     assert memory["dropped_bytes"] > 0.9 * (zeros + singles)
     assert min(memory["compressed_bytes"], memory["decompressed_bytes"]) > 0.8 * strides
     assert memory["spilled_bytes"] > 0.8 * random
-    # The swap cache still holds much of it.
-    assert memory["unspilled_bytes"] > 0.1 * random
+    # The swap cache still holds the rest.
+    assert memory["unspilled_bytes"] > 0.3 * random
 
 
 def test_data_that_fits_nowhere_ends_the_run_as_out_of_budget(zerosim):

@@ -152,6 +152,16 @@ def test_svm_cannot_be_turned_on_behind_the_cpuid(boot):
         assert boot.virtual["errno.run_with_svme"] == errno.EINVAL
 
 
+def test_interrupt_arrives_once_however_long_its_handler_takes(boot):
+    assert boot.virtual["slow_handler_ticks"] == boot.host["slow_handler_ticks"] == 1
+
+
+def test_qemu_delivers_it_twice_without_the_workaround(platform_kernel, initramfs):
+    append = "tsc=reliable kvm_amd.tcg_errata=0"
+    console = bare.boot_qemu(platform_kernel, initramfs, icount=True, append=append)
+    assert "@ host.slow_handler_ticks 2\n" in console
+
+
 def test_farthest_deadline_does_not_overflow(boot):
     assert boot.virtual["farthest_deadline_ticks"] == 0
 

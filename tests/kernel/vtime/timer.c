@@ -164,6 +164,15 @@ static void guest_full_count(void)
 	wrmsr(MSR_TMICT, 0);
 }
 
+/* The handler outlasts several of the host's ticks. */
+static void guest_slow_handler(void)
+{
+	handler_busy_until = timer_start(ONESHOT, MSEC) + to_cycles(30 * MSEC);
+	halt_until(1);
+	handler_busy_until = 0;
+	seen = ticks;
+}
+
 static void guest_farthest_deadline(void)
 {
 	timer_start(DEADLINE, SEC);
@@ -216,6 +225,8 @@ void measure_timers(bool virtual)
 	report(seen, "restored_countdown_late_ns");
 	vm_run(&vm, guest_full_count);
 	report(seen, "full_count_lost_ns");
+	vm_run(&vm, guest_slow_handler);
+	report(seen, "slow_handler_ticks");
 	vm_run(&vm, guest_farthest_deadline);
 	report(seen, "farthest_deadline_ticks");
 

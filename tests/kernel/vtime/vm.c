@@ -16,6 +16,7 @@ int64_t tsc_khz;
 host_fn host_request;
 int ticks;
 uint64_t tick_tsc;
+uint64_t handler_busy_until;
 
 static _Alignas(PAGE_SIZE) uint64_t pml4[512];
 static _Alignas(PAGE_SIZE) uint64_t pdpt[512];
@@ -69,6 +70,8 @@ static void __attribute__((interrupt)) timer_interrupt(void *frame)
 {
 	tick_tsc = rdtsc();
 	ticks++;
+	while (rdtsc() < handler_busy_until)
+		barrier();
 	wrmsr(MSR_EOI, 0);
 }
 

@@ -66,6 +66,8 @@ extern host_fn host_request;
 /* The timer interrupts since timer_start(), and the TSC at the last one. */
 extern int ticks;
 extern uint64_t tick_tsc;
+/* The timer's handler does not exit, or return, before this TSC. */
+extern uint64_t handler_busy_until;
 
 #define must(call) ({						\
 	long __ret = (call);					\

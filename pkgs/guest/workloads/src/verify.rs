@@ -27,9 +27,9 @@ enum Pattern {
 fn generate(words: &mut [u64], seed: u64, extent: usize, generation: u64) -> Pattern {
     let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ (extent as u64 * 2 + generation));
     let pattern = match rng.u8(..16) {
-        0..8 => Pattern::Zeros,
-        8..13 => Pattern::SingleBytes,
-        13..15 => Pattern::Strides,
+        0..7 => Pattern::Zeros,
+        7..12 => Pattern::SingleBytes,
+        12..14 => Pattern::Strides,
         _ => Pattern::Random,
     };
     match pattern {
