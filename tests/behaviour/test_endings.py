@@ -1,5 +1,6 @@
 """Each way that a run can end has its own status and message, and leaves only the result."""
 
+import fcntl
 import json
 import os
 import signal
@@ -53,8 +54,9 @@ def test_ctrl_c_while_the_platform_boots(zerosim):
 
 def test_ctrl_c_while_nobody_reads_the_output(zerosim):
     with zerosim.start(*SMALL, "--", "yes") as (process, out):
-        assert process.stdout.read(2) == b"y\n"
-        wait_until(lambda: (out / "stdout").stat().st_size > 1 << 16)
+        room = fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 4096)
+        kept = out / "stdout"
+        wait_until(lambda: kept.exists() and kept.stat().st_size > room)
         assert json.loads((out / "result.json").read_text())["outcome"] == "running"
         os.killpg(process.pid, signal.SIGINT)
         process.wait()

@@ -1,16 +1,21 @@
 """--kernel, with kernels that work, half work, and do not."""
 
+import lzma
 import shutil
 
 from framework.zerosim import SMALL
 
 
 def stock_kernel_without(module, lib, folder):
-    """An installed kernel as a distribution lays it out, but for one module."""
+    """An installed kernel as a distribution lays it out and compresses it, but for one module."""
     for part in ["boot", "lib/modules"]:
         shutil.copytree(lib / "guest" / part, folder / part)
     (index,) = folder.glob("lib/modules/*/modules.dep")
-    lines = index.read_text().splitlines(keepends=True)
+    for plain in index.parent.glob("*.ko"):
+        packed = lzma.compress(plain.read_bytes(), check=lzma.CHECK_CRC32, preset=1)
+        plain.with_suffix(".ko.xz").write_bytes(packed)
+        plain.unlink()
+    lines = index.read_text().replace(".ko", ".ko.xz").splitlines(keepends=True)
     index.write_text("".join(line for line in lines if not line.startswith(f"{module}.ko")))
     return folder / "boot/vmlinuz"
 
