@@ -42,7 +42,7 @@ def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform,
     # Each pattern went out by its own path, and came back by it.
     platform, memory = result["platform"], result["memory"]
     assert (platform["zswap_pool"], platform["zswap_compressor"]) == ("ztier", "stride")
-    assert platform["swap_devices"] == ["zerosim-swap"]
+    assert platform["swap_devices"] == ["/dev/mapper/zerosim-swap"]
     assert memory["dropped_bytes"] > 0.9 * (zeros + singles)
     assert min(memory["compressed_bytes"], memory["decompressed_bytes"]) > 0.8 * strides
     assert memory["spilled_bytes"] > 0.8 * random

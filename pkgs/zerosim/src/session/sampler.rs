@@ -23,11 +23,10 @@ pub fn facts() -> Facts {
     }
 }
 
-/// `zerosim-swap` says more than `/dev/dm-4`.
+/// Where udev runs, the kernel lists a volume as `/dev/dm-4`, which says less.
 fn volume_name(device: &str) -> String {
-    let name =
-        fs::read_to_string(format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/")));
-    name.as_deref().unwrap_or(device).trim().into()
+    let name = format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/"));
+    fs::read_to_string(name).map_or(device.into(), |name| format!("/dev/mapper/{}", name.trim()))
 }
 
 pub struct Sampler {
