@@ -78,6 +78,7 @@ test)
 	cargo fmt --version &>/dev/null || test_packages+=("rustfmt$(rust_suffix)")
 	apt_install "${test_packages[@]}"
 	python_tools
+	"$here/tools.sh" "$cache/tools/bin"
 	;;
 *)
 	echo "usage: $0 build|test" >&2

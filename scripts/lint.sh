@@ -14,6 +14,14 @@ check() {
 	}
 }
 
+# has PROGRAM REMEDY: whether a linter that `make test-deps` may leave out is here.
+has() {
+	command -v "$1" >/dev/null && return
+	echo "lint: $1 is missing. $2, and run make lint again." >&2
+	failed=1
+	return 1
+}
+
 # files PATTERN...: sets $files to the checkout's files that match.
 files() {
 	mapfile -d '' files < <(git ls-files -z --cached --others --exclude-standard -- "$@")
@@ -36,6 +44,23 @@ check ruff format --quiet --no-cache --check
 
 files '*.sh' .ci/run
 check shellcheck --external-sources "${files[@]}"
+
+# Given no file, these would read their input or search the folder.
+files '*.nix'
+if ((${#files[@]})); then
+	has nixfmt "Install Rust 1.87 or later" && check nixfmt --check "${files[@]}"
+	has deadnix "Install micromamba" && check deadnix --fail "${files[@]}"
+	if has statix "Install micromamba"; then
+		for file in "${files[@]}"; do
+			check statix check "$file"
+		done
+	fi
+fi
+
+files '.github/workflows/*.yml' '.github/workflows/*.yaml'
+if ((${#files[@]})); then
+	has actionlint "Install micromamba" && check actionlint "${files[@]}"
+fi
 
 files '*.[chS]' '*/Kconfig'
 check "${checkpatch[@]}" --file "${files[@]}"
