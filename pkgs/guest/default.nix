@@ -1,0 +1,39 @@
+# What a target boots and runs: the stock kernel, a small userland, the agent
+# and the workloads. Links will do, since a target sees the machine's store.
+{
+  lib,
+  buildEnv,
+  callPackage,
+  pkgsStatic,
+  linuxKernel,
+  bashInteractive,
+  coreutils,
+  memcached,
+  procps,
+}:
+let
+  # Static, because it is alone in the initramfs.
+  agent = pkgsStatic.callPackage ../shared/crate.nix { manifest = ./agent/Cargo.toml; };
+  workloads = callPackage ../shared/crate.nix { manifest = ./workloads/Cargo.toml; };
+in
+buildEnv {
+  name = "zerosim-guest";
+  paths = [
+    (callPackage ./kernel.nix { kernel = linuxKernel.kernels.linux_6_12; })
+    bashInteractive
+    coreutils
+    memcached
+    # It shares `kill` and `uptime` with coreutils.
+    (lib.lowPrio procps)
+  ];
+  pathsToLink = [
+    "/bin"
+    "/boot"
+    "/lib/modules"
+  ];
+  postBuild = ''
+    mkdir $out/libexec
+    ln -s -t $out/libexec ${lib.getExe agent} ${lib.getExe workloads}
+  '';
+  meta.description = "The kernel, userland, agent and workloads of a 0sim target";
+}

@@ -1,0 +1,24 @@
+# The appliance's kernel: nixpkgs' Linux 6.12, with the series and platform.config.
+#
+# Use `import`, not `callPackage`. NixOS calls the kernel's own `override`, and
+# `callPackage` would replace that with one for this file.
+{ pkgs }:
+let
+  inherit (pkgs) lib;
+  data = import ../shared/data.nix { inherit lib; };
+
+  states = {
+    y = lib.kernel.yes;
+    m = lib.kernel.module;
+  };
+  toOption = name: state: lib.nameValuePair (lib.removePrefix "CONFIG_" name) states.${state};
+in
+pkgs.linuxKernel.kernels.linux_6_12.override (old: {
+  kernelPatches = old.kernelPatches or [ ] ++ [
+    {
+      name = "0sim";
+      patch = pkgs.callPackage ./series.nix { };
+      structuredExtraConfig = lib.mapAttrs' toOption (data.assignments ./config/platform.config);
+    }
+  ];
+})

@@ -1,0 +1,58 @@
+# The embedded platform's kernel, configured as build.sh does it: allnoconfig,
+# our two fragments, and no modules.
+{
+  lib,
+  stdenv,
+  callPackage,
+  linuxKernel,
+  linuxManualConfig,
+  bison,
+  flex,
+  lz4,
+}:
+let
+  data = import ../shared/data.nix { inherit lib; };
+  inherit (linuxKernel.kernels.linux_6_12) src version modDirVersion;
+  series = callPackage ./series.nix { };
+  suffix = builtins.fromJSON (data.assignments ./config/embedded.config).CONFIG_LOCALVERSION;
+
+  configfile = stdenv.mkDerivation {
+    pname = "kernel-0sim-embedded-config";
+    inherit src version;
+    patches = [ series ];
+    nativeBuildInputs = [
+      bison
+      flex
+    ];
+    # Kconfig tries the compiler's flags, and these would clash with some.
+    hardeningDisable = [ "all" ];
+
+    postPatch = "patchShebangs scripts";
+    buildPhase = ''
+      sed 's/=m$/=y/' ${./config/platform.config} ${./config/embedded.config} >wanted.config
+      make KCONFIG_ALLCONFIG=wanted.config allnoconfig
+      if grep '^CONFIG_' wanted.config | grep -vxFf .config; then
+        echo "The options above did not take effect." >&2
+        exit 1
+      fi
+    '';
+    installPhase = "cp .config $out";
+  };
+
+  kernel = linuxManualConfig {
+    inherit src version configfile;
+    pname = "kernel-0sim-embedded";
+    modDirVersion = modDirVersion + suffix;
+    config.CONFIG_MODULES = "n";
+    kernelPatches = [
+      {
+        name = "0sim";
+        patch = series;
+      }
+    ];
+  };
+in
+kernel.overrideAttrs (old: {
+  # For CONFIG_KERNEL_LZ4.
+  nativeBuildInputs = old.nativeBuildInputs ++ [ lz4 ];
+})

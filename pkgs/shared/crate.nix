@@ -1,0 +1,42 @@
+# One program of the Cargo workspace.
+{
+  lib,
+  rustPlatform,
+  manifest,
+}:
+let
+  inherit (lib) fileset;
+  workspace = lib.importTOML ../../Cargo.toml;
+  crate = lib.importTOML manifest;
+  selection = [
+    "--package"
+    crate.package.name
+  ];
+in
+rustPlatform.buildRustPackage {
+  pname = crate.package.name;
+  inherit (workspace.workspace.package) version;
+
+  # Whole folders, since the sources include data files that lie beside them.
+  src = fileset.toSource {
+    root = ../..;
+    fileset = fileset.difference (fileset.unions [
+      ../../Cargo.lock
+      ../../Cargo.toml
+      ../guest
+      ../shared
+      ../zerosim
+    ]) (fileset.fileFilter (file: file.hasExt "nix") ../.);
+  };
+
+  cargoLock.lockFile = ../../Cargo.lock;
+  cargoBuildFlags = selection;
+  cargoTestFlags = selection;
+
+  meta = {
+    inherit (crate.package) description;
+    license = lib.licenses.asl20;
+    mainProgram = (lib.head crate.bin).name;
+    platforms = [ "x86_64-linux" ];
+  };
+}

@@ -1,0 +1,42 @@
+# An installation of 0sim: the command, what it boots, and its units.
+{
+  lib,
+  callPackage,
+  runCommand,
+  makeBinaryWrapper,
+  qemu_kvm,
+  # For every engine but `host`. It costs the build of another kernel.
+  withEmbeddedPlatform ? true,
+}:
+let
+  command = callPackage ../shared/crate.nix { manifest = ./Cargo.toml; };
+  guest = callPackage ../guest { };
+  platform = callPackage ../../hosts/embedded { inherit command; };
+in
+runCommand "zerosim-${command.version}"
+  {
+    inherit (command) version;
+    nativeBuildInputs = [ makeBinaryWrapper ];
+    meta = {
+      inherit (command.meta)
+        description
+        license
+        mainProgram
+        platforms
+        ;
+    };
+  }
+  ''
+    # A copy, since the command finds lib/0sim from where it really is.
+    install -Dm755 ${lib.getExe command} $out/libexec/0sim
+    mkdir -p $out/bin $out/lib/0sim
+    ln -s ${guest} $out/lib/0sim/guest
+    ${lib.optionalString withEmbeddedPlatform "ln -s ${platform} $out/lib/0sim/platform"}
+
+    # A target's command inherits this environment, so add nothing else to it.
+    makeWrapper $out/libexec/0sim $out/bin/0sim --prefix PATH : ${lib.makeBinPath [ qemu_kvm ]}
+
+    install -Dm644 -t $out/lib/systemd/system ${./units}/*
+    sed -i "s|/usr/bin/0sim|$out/bin/0sim|" $out/lib/systemd/system/*
+    install -Dm644 -t $out/share/0sim ${./monitoring}/{alerts.yml,dashboard.json}
+  ''
