@@ -1,0 +1,74 @@
+# Mistakes that can be named at once, before a kernel is built. `0sim check`
+# has the last word on the settings.
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
+let
+  cfg = config.services.zerosim;
+  show = builtins.toJSON;
+  inherit (pkgs.stdenv.hostPlatform) system;
+
+  forPlatform = [
+    {
+      assertion = system == "x86_64-linux";
+      message = "services.zerosim needs x86_64-linux, and this machine is ${system}.";
+    }
+    {
+      assertion = !config.zramSwap.enable;
+      message = "services.zerosim: zramSwap.enable = true would take the pages meant for thin swap.";
+    }
+    {
+      assertion = !(config.boot.zswap.enable or false);
+      message = "services.zerosim: boot.zswap.enable = true clashes with services.zerosim.zswap.";
+    }
+    {
+      assertion =
+        cfg.swap.disk != null
+        -> builtins.match "/dev/disk/by-(id|path|partuuid|partlabel)/.+" cfg.swap.disk != null;
+      message = "services.zerosim.swap: disk = ${show cfg.swap.disk} may be another disk after a reboot. Use a path under /dev/disk/by-id, by-path, by-partuuid or by-partlabel.";
+    }
+    {
+      assertion = cfg.swap.wipe -> cfg.swap.disk != null;
+      message = "services.zerosim.swap: wipe = true needs a disk.";
+    }
+    {
+      assertion =
+        cfg.metrics.openFirewall
+        -> builtins.match "127\\..*|localhost|[[]::1]" cfg.metrics.listenAddress == null;
+      message = "services.zerosim.metrics: openFirewall is of no use with listenAddress = ${show cfg.metrics.listenAddress}, which only this machine can reach.";
+    }
+  ];
+
+  forTarget =
+    name: target:
+    let
+      check = assertion: problem: {
+        inherit assertion;
+        message = "services.zerosim.targets.${lib.strings.escapeNixIdentifier name}: ${problem}";
+      };
+      inherit (target) cpus pin;
+    in
+    [
+      (check (builtins.match "[A-Za-z0-9][A-Za-z0-9._-]{0,63}" name != null)
+        "a name has up to 64 letters, digits, dots, dashes and underscores, and starts with a letter or digit."
+      )
+      (check (
+        cpus > 1 -> target.clock == "host"
+      ) "cpus = ${show cpus} needs clock = \"host\". The virtual clock serves one vCPU.")
+      (check (
+        pin != [ ] -> lib.length pin >= cpus
+      ) "pin = ${show pin} has too few CPUs for cpus = ${show cpus}.")
+      (check (lib.allUnique pin) "pin = ${show pin} repeats a CPU.")
+      (check (
+        target.workload != null -> target.command == [ ]
+      ) "workload = ${show target.workload} cannot go with command = ${show target.command}.")
+    ];
+in
+{
+  config = lib.mkIf cfg.enable {
+    assertions = forPlatform ++ lib.concatLists (lib.mapAttrsToList forTarget cfg.targets);
+  };
+}

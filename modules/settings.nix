@@ -1,0 +1,55 @@
+# /etc/0sim/platform.toml, which tells 0sim about the swap and the targets.
+{
+  config,
+  lib,
+  pkgs,
+  ...
+}:
+let
+  cfg = config.services.zerosim;
+
+  # TOML has no null, and 0sim has a default for whatever is left out.
+  omitUnset = lib.filterAttrs (_: value: value != null && value != [ ] && value != { });
+
+  image =
+    kernel:
+    if kernel ? modDirVersion then
+      "${pkgs.callPackage ../pkgs/guest/kernel.nix { inherit kernel; }}/boot/vmlinuz"
+    else
+      "${kernel}";
+
+  toSettings =
+    target:
+    omitUnset (
+      removeAttrs target [ "cpuFeatures" ]
+      // {
+        cpu-features = target.cpuFeatures;
+        kernel = lib.mapNullable image target.kernel;
+      }
+    );
+
+  swap = omitUnset cfg.swap;
+  file = (pkgs.formats.toml { }).generate "platform.toml" {
+    inherit swap;
+    targets = lib.mapAttrs (_: toSettings) cfg.targets;
+  };
+in
+{
+  config = lib.mkIf cfg.enable {
+    environment.etc."0sim/platform.toml".source = file;
+
+    # What 0sim would refuse fails the build, and so never reaches the running system.
+    system.checks = [
+      (pkgs.runCommand "check-0sim-settings" { } ''
+        ${lib.getExe cfg.package} check ${file}
+        touch $out
+      '')
+    ];
+
+    # Both are safe to restart while targets run.
+    systemd.services = {
+      zerosim-swap.restartTriggers = [ (builtins.toJSON swap) ];
+      zerosim-targets.restartTriggers = [ file ];
+    };
+  };
+}
