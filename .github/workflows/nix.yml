@@ -1,0 +1,77 @@
+name: Nix
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+# The kernel takes hours, so it is built once, in a job of its own.
+jobs:
+  kernel:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 360
+    steps:
+      - uses: actions/checkout@v7
+      - uses: cachix/install-nix-action@v31
+
+      - name: Name the kernel
+        id: kernel
+        run: echo "path=$(nix eval --raw .#kernel-0sim)" >>"$GITHUB_OUTPUT"
+      - uses: actions/cache@v5
+        id: cache
+        with:
+          path: ${{ runner.temp }}/kernel
+          key: ${{ steps.kernel.outputs.path }}
+          lookup-only: true
+
+      - name: Build it, unless an earlier run has
+        if: steps.cache.outputs.cache-hit != 'true'
+        run: |
+          sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
+          nix copy --print-build-logs --to "file://$RUNNER_TEMP/kernel?compression=zstd" '.#kernel-0sim^*'
+    outputs:
+      path: ${{ steps.kernel.outputs.path }}
+
+  build:
+    name: ${{ matrix.job }}
+    needs: kernel
+    runs-on: ubuntu-24.04
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        job: [check, iso]
+    steps:
+      - uses: actions/checkout@v7
+      - uses: cachix/install-nix-action@v31
+      - name: Make room
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
+
+      - uses: actions/cache/restore@v5
+        with:
+          path: ${{ runner.temp }}/kernel
+          key: ${{ needs.kernel.outputs.path }}
+          fail-on-cache-miss: true
+      - name: Import the kernel
+        run: nix copy --all --no-check-sigs --from "file://$RUNNER_TEMP/kernel"
+
+      - if: matrix.job == 'check'
+        run: nix flake check --keep-going --print-build-logs
+
+      - if: matrix.job == 'iso'
+        run: nix build --print-build-logs .#iso
+      - if: matrix.job == 'iso'
+        uses: actions/upload-artifact@v7
+        with:
+          name: iso
+          path: result/iso/*.iso
+          compression-level: 0
+          if-no-files-found: error

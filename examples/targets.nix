@@ -1,0 +1,47 @@
+# Declared targets, with most of their options.
+{ lib, pkgs, ... }:
+{
+  services.zerosim = {
+    enable = true;
+
+    targets = {
+      # A program from nixpkgs, under the newest kernel.
+      stress = {
+        memory = "2T";
+        inherit (pkgs.linuxPackages_latest) kernel;
+        append = "transparent_hugepage=always";
+        command = [
+          (lib.getExe pkgs.stress-ng)
+          "--mmap=1"
+          "--timeout=60"
+        ];
+        pin = [ 2 ];
+        timeout = "2h";
+      };
+
+      # A kernel and a test that you build by hand, and start when they are ready.
+      patched = {
+        memory = "512 GiB";
+        kernel = "/srv/linux/arch/x86/boot/bzImage";
+        cpuFeatures = [ "-avx512f" ];
+        directory = "/srv/experiment";
+        command = [ "./run" ];
+        environment.ROUNDS = "10";
+        autostart = false;
+      };
+
+      # Several vCPUs, which need the platform's clock.
+      wide = {
+        memory = "1.5T";
+        cpus = 2;
+        clock = "host";
+        window = "512M";
+        workload = "touch";
+        pin = [
+          4
+          5
+        ];
+      };
+    };
+  };
+}
