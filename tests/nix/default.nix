@@ -1,0 +1,274 @@
+# The module tests. `failures` is empty if they pass. test_modules.py also gives
+# `settings` and `refusedSettings` to the real 0sim.
+{ lib }:
+let
+  inherit (import ./systems.nix { inherit lib; })
+    evaluate
+    nodes
+    pkgs
+    shipped
+    tests
+    ;
+  systems = shipped // nodes;
+  refusals = import ./refusals.nix;
+
+  enabled =
+    module:
+    evaluate [
+      { services.zerosim.enable = true; }
+      module
+    ];
+  withOptions = options: enabled { services.zerosim = options; };
+  defaults = enabled { };
+
+  settingsOf = config: config.environment.etc."0sim/platform.toml".source.given.value;
+  complaints = config: map (a: a.message) (lib.filter (a: !a.assertion) config.assertions);
+  newParams =
+    options: lib.subtractLists defaults.boot.kernelParams (withOptions options).boot.kernelParams;
+
+  # Every value, down to the paths of the packages. What is left out is modules, not values.
+  force =
+    config:
+    builtins.toJSON (
+      removeAttrs config [ "specialisation" ] // { image = removeAttrs config.image [ "modules" ]; }
+    ) != "";
+
+  equal = expr: expected: { inherit expr expected; };
+  holds = expr: equal expr true;
+  each =
+    prefix: cases: check:
+    lib.mapAttrs' (name: case: lib.nameValuePair "${prefix}: ${name}" (check case)) cases;
+
+  evaluation =
+    each "evaluates" systems (config: holds (force config))
+    // each "meets the assertions" systems (config: equal (complaints config) [ ])
+    // {
+      "the default package evaluates, with the embedded platform" = holds (
+        lib.hasInfix "zerosim-platform" (pkgs.callPackage ../../pkgs/zerosim { }).given.script
+      );
+      "an appliance does not build the embedded platform" =
+        equal (lib.hasInfix "zerosim-platform" defaults.services.zerosim.package.given.script) false;
+      "disabled, the module sets nothing" =
+        let
+          config = evaluate [ { services.zerosim.targets.big = { }; } ];
+        in
+        equal
+          [
+            config.boot.kernelParams
+            config.environment.etc
+            config.systemd.services
+            config.users.users
+          ]
+          [
+            [ ]
+            { }
+            { }
+            { }
+          ];
+      "docs/options.md is current" = holds (
+        builtins.readFile ../../docs/options.md == import ../../modules/reference.nix { inherit lib; }
+      );
+    };
+
+  assertions =
+    each "is refused once, by name" refusals (
+      { module, names }:
+      equal (map (message: lib.filter (name: !lib.hasInfix name message) names) (
+        complaints (enabled module)
+      )) [ [ ] ]
+    )
+    // {
+      # Each case breaks one assertion, so this many different ones means all of them.
+      "every assertion has a case" =
+        let
+          broken = case: lib.lists.findFirstIndex (a: !a.assertion) (-1) (enabled case.module).assertions;
+        in
+        equal (lib.sort lib.lessThan (lib.mapAttrsToList (_: broken) refusals)) (
+          lib.range 0 (lib.length (withOptions { targets.big = { }; }).assertions - 1)
+        );
+    }
+    //
+      each "is of the wrong type"
+        {
+          "a size with no unit".memory = "512";
+          "a size as a number".memory = 512;
+          "too many CPUs".cpus = 256;
+          "a relative kernel".kernel = "bzImage";
+          "a relative directory".directory = "work";
+          "an unknown clock".clock = "fast";
+          "an unknown key".ram = "1T";
+        }
+        (
+          big:
+          equal
+            (builtins.tryEval (
+              force (withOptions {
+                targets = { inherit big; };
+              })
+            )).success
+            false
+        );
+
+  # No password can be set at all: the stand-ins have no option for one, or for the firewall.
+  security =
+    each "is closed" (shipped // { inherit defaults; }) (
+      config:
+      let
+        inherit (config.services.prometheus.exporters) node;
+      in
+      equal
+        {
+          mitigations = lib.filter (lib.hasPrefix "mitigations") config.boot.kernelParams;
+          ssh = config.services.openssh.enable;
+          exporter = node.enable && (node.listenAddress != "127.0.0.1" || node.openFirewall);
+          inherit (config.services.zerosim.swap) wipe;
+        }
+        {
+          mitigations = [ ];
+          ssh = false;
+          exporter = false;
+          wipe = false;
+        }
+    )
+    // {
+      "a key brings SSH, without passwords" =
+        let
+          config = withOptions { authorizedKeys.root = [ "ssh-ed25519 AAAA" ]; };
+        in
+        equal
+          [
+            config.services.openssh
+            config.users.users.root.openssh.authorizedKeys.keys
+          ]
+          [
+            {
+              enable = true;
+              settings.KbdInteractiveAuthentication = false;
+              settings.PasswordAuthentication = false;
+            }
+            [ "ssh-ed25519 AAAA" ]
+          ];
+      "the exporter can be opened" =
+        let
+          metrics = {
+            enable = true;
+            listenAddress = "0.0.0.0";
+            openFirewall = true;
+          };
+          config = withOptions { inherit metrics; };
+        in
+        equal
+          [ (complaints config) config.services.prometheus.exporters.node.openFirewall ]
+          [
+            [ ]
+            true
+          ];
+      "targets have a user of their own" = holds defaults.users.users.zerosim.isSystemUser;
+      "our rule for /dev/kvm comes last" = holds (
+        lib.hasPrefix "# of NixOS"
+          (enabled { services.udev.extraRules = "# of NixOS"; }).services.udev.extraRules
+      );
+    };
+
+  kernel =
+    let
+      patches = defaults.boot.kernelPackages.kernel.given.kernelPatches;
+    in
+    {
+      "the series is added to nixpkgs' patches" = equal (lib.catAttrs "name" patches) [
+        "of-nixpkgs"
+        "0sim"
+      ];
+      "platform.config is read" = equal { inherit ((lib.last patches).structuredExtraConfig) KVM ZBIT; } {
+        KVM = lib.kernel.module;
+        ZBIT = lib.kernel.yes;
+      };
+      "the kernel's parameters are the shared ones" = equal defaults.boot.kernelParams (
+        (import ../../pkgs/shared/data.nix { inherit lib; }).lines ../../pkgs/zerosim/tuning/kernel-params
+        ++ [ "clocksource=tsc" ]
+      );
+      "mitigations can be turned off" = equal (newParams { disableMitigations = true; }) [
+        "mitigations=off"
+      ];
+      "shadow paging can be turned on" = equal (newParams { shadowPaging = true; }) [
+        "kvm_intel.ept=0"
+        "kvm_amd.npt=0"
+      ];
+      "a zswap option replaces its parameter" = equal (lib.filter (lib.hasPrefix "zswap.max")
+        (withOptions { zswap.maxPoolPercent = 35; }).boot.kernelParams
+      ) [ "zswap.max_pool_percent=35" ];
+      "huge pages can be turned off" = equal (lib.filter (lib.hasInfix "hugepage/enabled")
+        (withOptions { tuning.hugePages = false; }).systemd.tmpfiles.rules
+      ) [ "w /sys/kernel/mm/transparent_hugepage/enabled - - - - never" ];
+      "a sysctl yields to the owner's" =
+        equal (enabled { boot.kernel.sysctl."vm.swappiness" = 60; }).boot.kernel.sysctl."vm.swappiness"
+          60;
+    };
+
+  units =
+    let
+      # The units that differ from those of the default system.
+      changedBy =
+        options:
+        lib.attrNames (
+          lib.filterAttrs (
+            name: unit: builtins.toJSON unit != builtins.toJSON defaults.systemd.services.${name}
+          ) (withOptions options).systemd.services
+        );
+    in
+    {
+      "units are enabled as their files say" =
+        equal (lib.mapAttrs (_: unit: unit.wantedBy) defaults.systemd.services)
+          {
+            zerosim-monitor = [ "multi-user.target" ];
+            zerosim-swap = [ "multi-user.target" ];
+            "zerosim-target@" = [ ];
+            zerosim-targets = [ "multi-user.target" ];
+          };
+      "a new target changes only zerosim-targets" = equal (changedBy { targets.big = { }; }) [
+        "zerosim-targets"
+      ];
+      "a new size restarts the swap" = equal (changedBy { swap.size = "1T"; }) [
+        "zerosim-swap"
+        "zerosim-targets"
+      ];
+      "a new package does not restart a target" = holds (
+        lib.hasInfix "\nX-RestartIfChanged=false\n" (
+          builtins.readFile (../../pkgs/zerosim/units + "/zerosim-target@.service")
+        )
+      );
+      "a command finds the system's packages first" =
+        equal (lib.head defaults.systemd.services."zerosim-target@".path).name
+          "system-path";
+      "a kernel package becomes the path of its image" = holds (
+        lib.hasSuffix "-target-kernel-7.0.0/boot/vmlinuz" (settingsOf shipped.example-targets)
+        .targets.stress.kernel
+      );
+    };
+
+  nixosTests =
+    each "needs no KVM, and has pytest" tests (
+      test:
+      holds (
+        !test.requiredFeatures.kvm
+        && test.extraPythonPackages { pytest = pkgs.curl; } != [ ]
+        && test.testScript != ""
+      )
+    )
+    // each "runs on the TSC" nodes (
+      config:
+      equal (lib.last (lib.filter (lib.hasPrefix "clocksource=") config.boot.kernelParams)) "clocksource=tsc"
+    );
+
+  all = evaluation // assertions // security // kernel // units // nixosTests;
+in
+{
+  count = lib.length (lib.attrNames all);
+  failures = lib.runTests (all // { tests = lib.attrNames all; });
+
+  settings = lib.mapAttrs (_: settingsOf) systems;
+  # Of the refused systems, those whose fault is in the settings file.
+  refusedSettings = lib.filterAttrs (_: settings: settings != settingsOf defaults) (
+    lib.mapAttrs (_: case: settingsOf (enabled case.module)) refusals
+  );
+}

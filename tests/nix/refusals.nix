@@ -1,0 +1,81 @@
+# For each assertion, a system that breaks it and no other, and what the message must name.
+let
+  zerosim = settings: { services.zerosim = settings; };
+  target = settings: zerosim { targets.big = settings; };
+in
+{
+  architecture = {
+    module.nixpkgs.hostPlatform = "aarch64-linux";
+    names = [ "aarch64-linux" ];
+  };
+  zram = {
+    module.zramSwap.enable = true;
+    names = [ "zramSwap.enable = true" ];
+  };
+  zswap = {
+    module.boot.zswap.enable = true;
+    names = [ "boot.zswap.enable = true" ];
+  };
+  unstableDisk = {
+    module = zerosim { swap.disk = "/dev/sdb"; };
+    names = [ "/dev/sdb" ];
+  };
+  wipeWithoutDisk = {
+    module = zerosim { swap.wipe = true; };
+    names = [ "wipe = true" ];
+  };
+  openLoopback = {
+    module = zerosim {
+      metrics.enable = true;
+      metrics.openFirewall = true;
+    };
+    names = [ "127.0.0.1" ];
+  };
+
+  targetName = {
+    module = zerosim { targets."my target" = { }; };
+    names = [ ''targets."my target"'' ];
+  };
+  targetCpus = {
+    module = target { cpus = 4; };
+    names = [
+      "targets.big"
+      "cpus = 4"
+    ];
+  };
+  targetShortPin = {
+    module = target {
+      cpus = 2;
+      clock = "host";
+      pin = [ 3 ];
+    };
+    names = [
+      "targets.big"
+      "pin = [3]"
+      "cpus = 2"
+    ];
+  };
+  targetRepeatedPin = {
+    module = target {
+      pin = [
+        3
+        3
+      ];
+    };
+    names = [
+      "targets.big"
+      "pin = [3,3]"
+    ];
+  };
+  targetCommandAndWorkload = {
+    module = target {
+      command = [ "true" ];
+      workload = "touch";
+    };
+    names = [
+      "targets.big"
+      ''workload = "touch"''
+      ''command = ["true"]''
+    ];
+  };
+}

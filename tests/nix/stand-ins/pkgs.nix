@@ -1,0 +1,88 @@
+# The packages and builders that we use, and no others. They build nothing, but
+# a package's path depends on all that it was given, so that asking for the path
+# evaluates our expressions and finds every file that they name.
+{
+  lib,
+  system ? "x86_64-linux",
+}:
+let
+  package =
+    name: given:
+    {
+      type = "derivation";
+      inherit name given;
+      outPath = "${builtins.storeDir}/${
+        builtins.hashString "md5" (name + builtins.toJSON given)
+      }-${name}";
+      meta = given.meta or { mainProgram = name; };
+      overrideAttrs = change: package name (given // change given);
+    }
+    // lib.optionalAttrs (given ? version) { inherit (given) version; };
+
+  mkDerivation = given: package given.pname given;
+
+  kernel =
+    version:
+    lib.makeOverridable (
+      given:
+      package "linux" (given // { inherit version; })
+      // {
+        modDirVersion = version;
+        src = package "linux.tar.xz" { };
+      }
+    ) { kernelPatches = [ { name = "of-nixpkgs"; } ]; };
+
+  plain = lib.genAttrs [
+    "bashInteractive"
+    "bison"
+    "coreutils"
+    "curl"
+    "dosfstools"
+    "e2fsprogs"
+    "flex"
+    "git"
+    "kmod"
+    "lvm2"
+    "lz4"
+    "makeBinaryWrapper"
+    "memcached"
+    "parted"
+    "procps"
+    "qemu_kvm"
+    "squashfs-tools-ng"
+    "stress-ng"
+    "systemd"
+    "thin-provisioning-tools"
+    "util-linux"
+    "xz"
+    "zstd"
+  ] (name: package name { });
+
+  pkgs = plain // {
+    inherit lib;
+    callPackage = lib.callPackageWith pkgs;
+    pkgsStatic = pkgs;
+
+    buildEnv = given: package given.name given;
+    closureInfo = { rootPaths }: package "closure-info" { inherit rootPaths; };
+    formats.toml = _: { generate = name: value: package name { inherit value; }; };
+    runCommand =
+      name: given: script:
+      package name (given // { inherit script; });
+    rustPlatform.buildRustPackage = mkDerivation;
+    stdenv = {
+      inherit mkDerivation;
+      hostPlatform = { inherit system; };
+    };
+    writeText = name: text: package name { inherit text; };
+
+    linuxKernel.kernels.linux_6_12 = kernel "6.12.0";
+    linuxManualConfig = given: mkDerivation (given // { nativeBuildInputs = [ ]; });
+    linuxPackagesFor = kernel: { inherit kernel; };
+    linuxPackages_latest.kernel = kernel "7.0.0";
+
+    prometheus.cli = package "promtool" { };
+    testers.runNixOSTest = lib.id;
+  };
+in
+pkgs
