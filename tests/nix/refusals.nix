@@ -57,6 +57,8 @@ in
   };
   targetRepeatedPin = {
     module = target {
+      cpus = 2;
+      clock = "host";
       pin = [
         3
         3
