@@ -3,7 +3,8 @@
 #
 # usage: build.sh OUTPUT [CONFIG...]
 #
-# Each further CONFIG names a fragment in config/ to add, such as "debug".
+# Each further CONFIG names a fragment in config/ to add, such as "debug". If it
+# turns modules on, they go into lib/modules/ beside OUTPUT.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -26,13 +27,10 @@ unpack() {
 # that make rebuilds no more than it must. patch and rsync replace files rather
 # than write into them, so the hard links to the pristine source are safe.
 update_tree() {
-	local pristine=$1 tree=$2 patch
+	local pristine=$1 tree=$2
 	rm -rf "$tree.next"
 	cp -al "$pristine" "$tree.next"
-	cp -r --remove-destination "$here/src/." "$tree.next"
-	for patch in "$here"/patches/*.patch; do
-		patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next" -i "$patch"
-	done
+	"$here/series.sh" | patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next"
 	[[ -d $tree ]] || cp -al "$pristine" "$tree"
 	rsync -rl --checksum --delete "$tree.next/" "$tree/"
 	rm -rf "$tree.next"
@@ -48,6 +46,7 @@ build() {
 
 	local make=(make -s -C "$work/tree" O="$work/obj" KBUILD_BUILD_USER=0sim KBUILD_BUILD_HOST=0sim)
 	cat "${fragments[@]}" >"$work/wanted.config"
+	grep -qx CONFIG_MODULES=y "$work/wanted.config" || sed -i 's/=m$/=y/' "$work/wanted.config"
 	"${make[@]}" KCONFIG_ALLCONFIG="$work/wanted.config" allnoconfig
 	if lost=$(grep '^CONFIG_' "$work/wanted.config" | grep -vxFf "$work/obj/.config"); then
 		printf 'These options did not take effect:\n%s\n' "$lost" >&2
@@ -55,9 +54,14 @@ build() {
 	fi
 	"${make[@]}" -j"$(nproc)" bzImage
 	cp "$work/obj/arch/x86/boot/bzImage" "$result/bzImage"
+	if grep -qx CONFIG_MODULES=y "$work/obj/.config"; then
+		"${make[@]}" -j"$(nproc)" modules
+		"${make[@]}" INSTALL_MOD_PATH="$result" modules_install
+	fi
 }
 
 source_key=$(content_key "$tarball")
-key=$(content_key "$0" "$here/src" "$here/patches" "${fragments[@]}" <(echo "$source_key"; cc --version))
+key=$(content_key "$0" "${fragments[@]}" <("$here/series.sh"; echo "$source_key"; cc --version))
 cached "$flavour" "$key" build
 publish "$entry/bzImage" "$output"
+[[ ! -d $entry/lib ]] || publish "$entry/lib" "$(dirname "$output")/lib"

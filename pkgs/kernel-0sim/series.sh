@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Prints all of kernel-0sim as one patch against Linux 6.12: the files in src/,
+# then the hooks in patches/. The Debian and the Nix build both apply this.
+set -euo pipefail
+export LC_ALL=C
+cd "$(dirname "$(realpath "$0")")"
+
+find src -type f -printf '%P\0' | sort -z | while IFS= read -rd '' file; do
+	printf 'diff --git a/%s b/%s\nnew file mode 100644\n' "$file" "$file"
+	# diff's status 1 says only that the file is not empty.
+	diff -u --label /dev/null --label "b/$file" /dev/null "src/$file" || (($? == 1))
+done
+cat patches/*.patch
