@@ -15,7 +15,7 @@ here=$(dirname "$(realpath "$0")")
 output=$1
 programs=$2
 userland=(bash coreutils procps memcached)
-modules=(virtio_pci virtio_console 9pnet_virtio 9p overlay)
+mapfile -t modules < <(grep -v '^#' "$here/modules")
 # Where the agent mounts OUTPUT in the target.
 mounted=/run/0sim/guest
 
@@ -70,7 +70,7 @@ build() {
 	rm -rf "$root"
 }
 
-cached guest "$(content_key "$0")" build
+cached guest "$(content_key "$0" "$here/modules")" build
 mkdir -p "$output"
 rsync -a --checksum --delete --exclude=/libexec "$entry/" "$output/"
 publish "$programs/0sim-agent" "$output/libexec/0sim-agent"

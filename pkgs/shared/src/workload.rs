@@ -12,6 +12,7 @@ const MAX_SAMPLES: u32 = 100_000_000;
 pub enum Workload {
     Memcached { size: Option<Size> },
     Rdtsc { samples: u32, across: Across },
+    Stall,
     Touch { size: Option<Size>, write: Write },
     Verify { size: Option<Size>, seed: u64 },
 }
@@ -32,7 +33,7 @@ pub enum Write {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum WorkloadError {
-    #[error("no workload is called {0:?}; there are memcached, rdtsc, touch and verify")]
+    #[error("no workload is called {0:?}; there are memcached, rdtsc, stall, touch and verify")]
     UnknownName(String),
     #[error("expected KEY=VALUE, not {0:?}")]
     NotASetting(String),
@@ -49,7 +50,7 @@ impl Workload {
     pub fn size(&self) -> Option<Size> {
         match *self {
             Self::Memcached { size } | Self::Touch { size, .. } | Self::Verify { size, .. } => size,
-            Self::Rdtsc { .. } => None,
+            Self::Rdtsc { .. } | Self::Stall => None,
         }
     }
 }
@@ -68,6 +69,7 @@ impl FromStr for Workload {
                 across: settings
                     .choice("across", [("nothing", Across::Nothing), ("cpuid", Across::Cpuid)])?,
             },
+            "stall" => Self::Stall,
             "touch" => Self::Touch {
                 size: settings.size()?,
                 write: settings
@@ -150,7 +152,8 @@ impl<'a> Settings<'a> {
     fn finish(self) -> Result<(), WorkloadError> {
         match self.given.iter().find(|(key, _)| !self.known.contains(key)) {
             Some(&(key, _)) => {
-                Err(WorkloadError::UnknownKey { key: key.into(), known: self.known.join(" and ") })
+                let known = if self.known.is_empty() { &["none"] } else { &self.known[..] };
+                Err(WorkloadError::UnknownKey { key: key.into(), known: known.join(" and ") })
             }
             None => Ok(()),
         }

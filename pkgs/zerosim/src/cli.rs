@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use zerosim_shared::size::Size;
 use zerosim_shared::workload::{Workload, WorkloadError};
 
+use crate::appliance::SETTINGS_FILE;
+use crate::cpus::Cpus;
 use crate::settings::{Clock, View};
 
 const EXIT_STATUS: &str = "\
@@ -34,6 +36,26 @@ pub enum Command {
     Run(Box<RunArgs>),
     /// Say what this machine can simulate, how large, and what to fix
     Doctor(PlatformArgs),
+    /// Check that this machine hides its work from a target and keeps its memory
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 2 could not start")]
+    Selftest {
+        /// Where to keep the report and the logs [default: a new folder in ./0sim-results]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        platform: PlatformArgs,
+    },
+    /// List this appliance's targets
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check an appliance's settings file, without looking at the machine
+    Check {
+        #[arg(default_value = SETTINGS_FILE)]
+        file: PathBuf,
+    },
     /// What a platform's systemd units call
     #[command(subcommand, hide = true)]
     Internal(Internal),
@@ -43,17 +65,23 @@ pub enum Command {
 pub enum Internal {
     /// Run the target that the 0sim outside this embedded platform asks for
     Serve(View),
-    /// Put swap on a thin volume on a blank disk
+    /// Set up swap or grow it, on this disk or else as the settings say
     SwapOn {
         #[arg(long, env = "ZEROSIM_SWAP_DISK")]
-        disk: PathBuf,
+        disk: Option<PathBuf>,
         /// The volume's virtual size
-        #[arg(long, env = "ZEROSIM_SWAP_SIZE")]
-        size: Size,
+        #[arg(long, env = "ZEROSIM_SWAP_SIZE", requires = "disk")]
+        size: Option<Size>,
     },
+    /// Run a target of the settings file
+    RunDeclared { name: String },
+    /// Start the targets that are new there, and stop those that are gone
+    Reconcile,
+    /// Publish the metrics, again and again
+    Monitor,
 }
 
-#[derive(Args)]
+#[derive(Parser)]
 pub struct RunArgs {
     /// The target's RAM, such as 512G or 1.5T
     #[arg(short, long, value_name = "SIZE", default_value = "16G")]
@@ -61,6 +89,9 @@ pub struct RunArgs {
     /// The target's vCPUs
     #[arg(short, long, value_name = "N", default_value_t = 1)]
     pub cpus: u32,
+    /// Keep its QEMU on these CPUs, such as 2,4-7 (host engine)
+    #[arg(long, value_name = "LIST")]
+    pub pin: Option<Cpus>,
     /// A bzImage or a built kernel tree [default: the distribution's stock kernel]
     #[arg(long, value_name = "PATH")]
     pub kernel: Option<PathBuf>,
@@ -71,7 +102,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_delimiter = ',')]
     #[arg(value_parser = cpu_feature)]
     pub cpu_features: Vec<String>,
-    /// Run memcached, rdtsc, touch or verify instead of a command
+    /// Run memcached, rdtsc, stall, touch or verify instead of a command
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]", conflicts_with = "command")]
     #[arg(value_parser = workload)]
     pub workload: Option<(String, Workload)>,
@@ -107,6 +138,9 @@ pub struct RunArgs {
     /// Boot the guest directly on the exact engine, with no platform, to compare a target with
     #[arg(long, conflicts_with_all = ["PlatformArgs", "clock", "window"])]
     pub ground_truth: bool,
+    /// Stop the target's QEMU for this long, soon after the command's first output
+    #[arg(long, hide = true, value_parser = duration)]
+    pub stall: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -126,6 +160,20 @@ pub struct PlatformArgs {
     pub platform_disk: Option<Size>,
 }
 
+impl PlatformArgs {
+    /// For another `0sim` to make the same choices.
+    pub fn to_flags(&self) -> Vec<String> {
+        let engine = self.engine.to_possible_value();
+        let flags = [
+            engine.map(|engine| format!("--engine={}", engine.get_name())),
+            self.platform_memory.map(|size| format!("--platform-memory={}B", size.0)),
+            self.platform_cpus.map(|cpus| format!("--platform-cpus={cpus}")),
+            self.platform_disk.map(|size| format!("--platform-disk={}B", size.0)),
+        ];
+        flags.into_iter().flatten().collect()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum EngineChoice {
     /// The first of host, kvm and tcg that works here
@@ -140,12 +188,12 @@ pub enum EngineChoice {
     Exact,
 }
 
-fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
+pub fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
     Ok((text.into(), text.parse()?))
 }
 
 /// A bare number is seconds, as for timeout(1).
-fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim();
     let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
     match humantime::parse_duration(&text) {
@@ -159,14 +207,14 @@ fn is_word(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
-fn name(text: &str) -> Result<String, &'static str> {
+pub fn name(text: &str) -> Result<String, &'static str> {
     (is_word(text) && text.len() <= 64)
         .then(|| text.into())
         .ok_or("a name is an ASCII letter or digit, then up to 63 more of them or of . _ -")
 }
 
 /// Gives QEMU's spelling, in which a later setting overrides an earlier one.
-fn cpu_feature(text: &str) -> Result<String, &'static str> {
+pub fn cpu_feature(text: &str) -> Result<String, &'static str> {
     match text.trim().to_ascii_lowercase().replace('_', "-").split_at_checked(1) {
         Some(("+", feature)) if is_word(feature) => Ok(format!("{feature}=on")),
         Some(("-", feature)) if is_word(feature) => Ok(format!("{feature}=off")),

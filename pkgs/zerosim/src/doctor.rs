@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use zerosim_shared::size::{Size, TIB};
 
+use crate::appliance::status::SwapStatus;
 use crate::cli::PlatformArgs;
 use crate::install::Install;
 use crate::kernel::Kernel;
@@ -18,7 +19,24 @@ const OLDEST_QEMU: (u32, u32) = (7, 2);
 /// Makes the default platform as large as this machine allows.
 const ANY_TARGET: u64 = 64 * TIB;
 
+pub type Check = (&'static str, Result<String>);
+
 pub fn run(args: &PlatformArgs) -> Result<u8> {
+    let checks = checks(args)?;
+    for (name, check) in &checks {
+        writeln!(std::io::stdout(), "{}", line(name, check, "FIX"))?;
+    }
+    Ok(if checks.iter().all(|(_, check)| check.is_ok()) { 0 } else { status::REFUSED })
+}
+
+pub fn line(name: &str, check: &Result<String>, failure: &str) -> String {
+    match check {
+        Ok(text) => format!("ok   {name:9} {text}"),
+        Err(error) => format!("{failure:4} {name:9} {error:#}"),
+    }
+}
+
+pub fn checks(args: &PlatformArgs) -> Result<Vec<Check>> {
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let Machine { cpu_model, cpus, memory, address_bits, .. } = &machine;
     let hardware =
@@ -31,20 +49,20 @@ pub fn run(args: &PlatformArgs) -> Result<u8> {
             checks.push(("engine", Ok(engine(platform.engine, &machine))));
             if platform.swap.is_some() {
                 checks.extend([("platform", embedded(&install)), ("disk", scratch())]);
+            } else if machine.is_appliance {
+                checks.push(("swap", swap()));
             }
             checks.push(("largest", Ok(largest(&platform))));
         }
         Err(refusal) => checks.push(("platform", Err(refusal.into()))),
     }
+    Ok(checks)
+}
 
-    let mut stdout = std::io::stdout();
-    for (name, check) in &checks {
-        match check {
-            Ok(text) => writeln!(stdout, "ok   {name:9} {text}")?,
-            Err(error) => writeln!(stdout, "FIX  {name:9} {error:#}")?,
-        }
-    }
-    Ok(if checks.iter().all(|(_, check)| check.is_ok()) { 0 } else { status::REFUSED })
+fn swap() -> Result<String> {
+    let swap = SwapStatus::read();
+    ensure!(swap.bytes > 0, swap.describe());
+    Ok(swap.describe())
 }
 
 fn qemu_version() -> Result<String> {
@@ -71,6 +89,7 @@ fn embedded(install: &Install) -> Result<String> {
 
 fn engine(engine: Engine, machine: &Machine) -> String {
     match (engine, &machine.nested_kvm) {
+        (Engine::Host, _) if machine.shadow_paging => "host, with shadow paging".into(),
         (Engine::Host, _) => "host: this machine runs kernel-0sim".into(),
         (Engine::Kvm, _) => "kvm: nested virtualization".into(),
         (_, Ok(())) => format!("{engine}: emulated and slow, where kvm would work too"),

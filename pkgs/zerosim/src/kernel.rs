@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-/// What the agent needs to reach the platform and the user's files. Each may be built in.
-const NEEDED_MODULES: [&str; 5] = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"];
+const NEEDED_MODULES: &str = include_str!("../../guest/modules");
 
 /// The real-mode part of a bzImage, which holds its header and version, is no larger.
 const MAX_SETUP: u64 = 64 << 10;
@@ -105,7 +104,7 @@ fn load_order(dependencies: &str) -> Vec<&str> {
     let mut order = Vec::new();
     for (module, needs) in dependencies.lines().filter_map(|line| line.split_once(':')) {
         let name = module.rsplit('/').next().and_then(|file| file.split('.').next());
-        if name.is_some_and(|name| NEEDED_MODULES.contains(&name)) {
+        if name.is_some_and(|name| NEEDED_MODULES.lines().any(|needed| needed == name)) {
             for path in needs.split_whitespace().rev().chain([module]) {
                 if !order.contains(&path) {
                     order.push(path);

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use zerosim_shared::size::{GIB, MIB, Size, TIB};
 
+use crate::appliance::SETTINGS_FILE;
+use crate::cpus::Cpus;
 use crate::kernel::KernelError;
 use crate::settings::{Clock, Engine, Platform};
 
@@ -21,6 +23,8 @@ const PLATFORM_BASE: u64 = 384 * MIB;
 /// What it needs that no swap can take: slot arrays, QEMU's bitmaps, and the page tables that map
 /// the target's `struct page` array.
 const PLATFORM_PER_TIB: u64 = 224 * MIB;
+/// KVM's reverse map and write tracking, 10 bytes a page.
+const SHADOW_PAGING_PER_TIB: u64 = 2560 * MIB;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -40,7 +44,7 @@ pub enum Refusal {
     Kernel(PathBuf, KernelError),
     #[error("--append has {0} bytes, and the kernel's command line has room for {MAX_APPEND}")]
     AppendTooLong(usize),
-    #[error("{} is missing; build and install 0sim with `make install`", .0.display())]
+    #[error("{} is missing; install all of 0sim, with `make install` or from its flake", .0.display())]
     NotInstalled(PathBuf),
     #[error("qemu-system-x86_64 is not on PATH; install QEMU (on Debian, qemu-system-x86)")]
     NoQemu,
@@ -54,6 +58,22 @@ pub enum Refusal {
     OutUnusable(PathBuf, io::Error),
     #[error("cannot make the platform's disk in {}: {}; set TMPDIR to another place", .0.display(), .1)]
     NoScratch(PathBuf, io::Error),
+    #[error("--pin is for the host engine, and this is {0}")]
+    PinEmbedded(Engine),
+    #[error("--pin has CPU {cpu}, and those online are {online}")]
+    PinOffline { cpu: usize, online: Cpus },
+    #[error("{}: {:#}", .0.display(), .1)]
+    Settings(PathBuf, anyhow::Error),
+    #[error("{SETTINGS_FILE} declares no target {0:?}")]
+    NotDeclared(String),
+    #[error("cannot enter {}: {}", .0.display(), .1)]
+    NoDirectory(PathBuf, io::Error),
+    #[error("this appliance has no swap; see systemctl status zerosim-swap")]
+    NoSwap,
+    #[error("this machine is not a 0sim appliance")]
+    NotAnAppliance,
+    #[error("only members of the group zerosim may use this appliance")]
+    NotAMember,
 }
 
 #[derive(Debug)]
@@ -91,22 +111,26 @@ impl Limit {
 
 pub fn target_memory(platform: &Platform) -> Limit {
     let spare = platform.memory.saturating_sub(PLATFORM_BASE);
+    let per_tib = PLATFORM_PER_TIB + u64::from(platform.shadow_paging) * SHADOW_PAGING_PER_TIB;
     let by_memory = Limit::new(
-        spare * (TIB / GIB) / PLATFORM_PER_TIB * GIB,
+        spare * (TIB / GIB) / per_tib * GIB,
         format!(
             "a platform needs {} and {} more for each terabyte, and this one has {}{}",
             Size(PLATFORM_BASE),
-            Size(PLATFORM_PER_TIB),
+            Size(per_tib),
             Size(platform.memory),
             if platform.swap.is_some() { " (--platform-memory)" } else { "" },
         ),
     );
-    let by_slot = Limit::new(8 * TIB, "one KVM memory slot holds no more");
     let by_addresses = Limit::new(
         addressable(platform.address_bits, platform.is_amd),
         format!("the platform's CPU has {} physical address bits", platform.address_bits),
     );
-    by_memory.tighter(by_slot).tighter(by_addresses)
+    by_memory.tighter(memory_slot()).tighter(by_addresses)
+}
+
+pub fn memory_slot() -> Limit {
+    Limit::new(8 * TIB, "one KVM memory slot holds no more")
 }
 
 /// The most RAM whose memory map fits in so many address bits.
@@ -147,6 +171,7 @@ mod tests {
             cpus: 1,
             address_bits,
             is_amd,
+            shadow_paging: false,
             tsc_khz: 1,
             swap: None,
         })

@@ -7,14 +7,23 @@ use std::path::PathBuf;
 use zerosim_shared::procfs::Counters;
 use zerosim_shared::tsc::Rate;
 
+use crate::appliance;
+use crate::cpus::Cpus;
+use crate::limits::Refusal;
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub memory: u64,
     pub cpus: u32,
+    pub online: Cpus,
     pub cpu_model: String,
     pub address_bits: u32,
     pub is_amd: bool,
     pub tsc_khz: u64,
+    pub swap: u64,
+    /// Whether KVM does without EPT or NPT, and so is not bound by `address_bits`.
+    pub shadow_paging: bool,
+    pub is_appliance: bool,
     /// Whether it can be a platform itself, or why not.
     pub host: Result<(), String>,
     /// Whether it can run a platform under KVM, or why not.
@@ -28,19 +37,28 @@ impl Machine {
             let line = cpuinfo.lines().find(|line| line.starts_with(name));
             line.and_then(|line| line.split_once(':')).map_or("", |(_, value)| value.trim())
         };
-        let kvm = probe_kvm(field("flags"));
+        let is_appliance = appliance::is_this_machine();
+        let kvm = probe_kvm(field("flags"), is_appliance);
         let host = match Counters::vmstat()?.find("zbit_zero_pages") {
             Some(_) => kvm.clone().map(drop),
             None => Err("this machine does not run kernel-0sim".into()),
         };
         let address_bits = field("address sizes").split(' ').next().and_then(|n| n.parse().ok());
+        let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+        let meminfo = Counters::meminfo()?;
         Ok(Self {
-            memory: Counters::meminfo()?.get("MemTotal"),
+            memory: meminfo.get("MemTotal"),
             cpus: std::thread::available_parallelism()?.get() as u32,
+            online: online.parse().unwrap_or_default(),
             cpu_model: field("model name").into(),
             address_bits: address_bits.unwrap_or(36),
             is_amd: field("vendor_id") == "AuthenticAMD",
             tsc_khz: Rate::measure().khz(),
+            swap: meminfo.get("SwapTotal"),
+            shadow_paging: [("kvm_intel", "ept"), ("kvm_amd", "npt")]
+                .iter()
+                .any(|&(module, name)| kvm == Ok(module) && flag(module, name) == Some(false)),
+            is_appliance,
             host,
             nested_kvm: kvm.and_then(probe_nesting),
         })
@@ -48,7 +66,7 @@ impl Machine {
 }
 
 /// Gives the vendor's module. The flags come first: a `/dev/kvm` without them hosts no platform.
-fn probe_kvm(flags: &str) -> Result<&'static str, String> {
+fn probe_kvm(flags: &str, is_appliance: bool) -> Result<&'static str, String> {
     let module = flags.split(' ').find_map(|flag| match flag {
         "vmx" => Some("kvm_intel"),
         "svm" => Some("kvm_amd"),
@@ -57,15 +75,23 @@ fn probe_kvm(flags: &str) -> Result<&'static str, String> {
     let module = module.ok_or("this CPU offers neither VMX nor SVM")?;
     match File::options().read(true).write(true).open("/dev/kvm") {
         Ok(_) => Ok(module),
+        Err(error) if is_appliance && error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(Refusal::NotAMember.to_string())
+        }
         Err(error) => Err(format!("cannot open /dev/kvm: {error}; load {module}, join group kvm")),
     }
 }
 
 fn probe_nesting(module: &str) -> Result<(), String> {
-    match fs::read_to_string(format!("/sys/module/{module}/parameters/nested")) {
-        Ok(value) if value.starts_with(['Y', '1']) => Ok(()),
+    match flag(module, "nested") {
+        Some(true) => Ok(()),
         _ => Err(format!("nesting is off; load {module} with nested=1")),
     }
+}
+
+fn flag(module: &str, name: &str) -> Option<bool> {
+    let value = fs::read_to_string(format!("/sys/module/{module}/parameters/{name}")).ok()?;
+    Some(value.starts_with(['Y', '1']))
 }
 
 /// Where an embedded platform's disk goes. Not `/tmp`, which is often in RAM.

@@ -4,21 +4,26 @@
 //! The target itself is started and watched by a `session` on the platform. The two talk over
 //! `protocol`, whether the platform is this machine or a VM that `run` has booted.
 
+mod appliance;
 mod cli;
+mod cpus;
 mod doctor;
 mod install;
 mod kernel;
 mod limits;
 mod machine;
+mod metrics;
 mod plan;
 mod preflight;
 mod protocol;
 mod qemu;
 mod result;
 mod run;
+mod selftest;
 mod session;
 mod settings;
 mod swap;
+mod tool;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -26,6 +31,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::appliance::declared::Declared;
+use crate::appliance::{monitor, units};
 use crate::cli::{Cli, Command, Internal};
 use crate::limits::Refusal;
 use crate::result::status;
@@ -41,7 +48,21 @@ fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => run::run(&args),
         Command::Doctor(args) => doctor::run(&args),
-        Command::Internal(Internal::Serve(view)) => session::serve_port(&view).map(|()| 0),
-        Command::Internal(Internal::SwapOn { disk, size }) => swap::start(&disk, size).map(|()| 0),
+        Command::Selftest { platform, out } => selftest::run(&platform, out.as_deref()),
+        Command::Status { json } => appliance::status::run(json).map(|()| 0),
+        Command::Check { file } => Ok(Declared::read(file).map(|_| 0)?),
+        Command::Internal(command) => internal(command),
     }
+}
+
+fn internal(command: Internal) -> Result<u8> {
+    match command {
+        Internal::RunDeclared { name } => return units::run_declared(&name),
+        Internal::Serve(view) => session::serve_port(&view)?,
+        Internal::SwapOn { disk: None, .. } => units::swap_on()?,
+        Internal::SwapOn { disk, size } => swap::start(disk.as_deref(), size.map(|s| s.0), false)?,
+        Internal::Reconcile => units::reconcile()?,
+        Internal::Monitor => monitor::run()?,
+    }
+    Ok(0)
 }

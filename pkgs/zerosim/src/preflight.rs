@@ -11,7 +11,7 @@ use crate::install::Install;
 use crate::kernel::Kernel;
 use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
-use crate::plan::{EMULATED_ADDRESS_BITS, EXACT_TSC_KHZ};
+use crate::plan::{EXACT_TSC_KHZ, WIDE_ADDRESS_BITS};
 use crate::settings::{Clock, Engine, Platform, Swap, Target};
 
 const HUGE_PAGE: u64 = 2 * MIB;
@@ -28,44 +28,71 @@ pub struct Settings {
 
 pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Settings, Refusal> {
     let memory = args.memory.0.next_multiple_of(HUGE_PAGE);
-    if args.cpus == 0 {
-        return Err(Refusal::NoCpus);
-    }
     let platform = if args.ground_truth {
         ground_truth(machine, memory, args.cpus)?
     } else {
         let platform = platform(&args.platform, machine, memory, args.cpus)?;
         limits::target_memory(&platform).check_size("a target", memory, limits::MIN_TARGET)?;
-        limits::target_cpus(args.clock).check_count("vCPUs", args.cpus)?;
         platform
     };
+    check_anywhere(args)?;
+    if let Some(pin) = &args.pin {
+        if platform.engine != Engine::Host {
+            return Err(Refusal::PinEmbedded(platform.engine));
+        }
+        if let Some(&cpu) = pin.0.difference(&machine.online.0).next() {
+            return Err(Refusal::PinOffline { cpu, online: machine.online.clone() });
+        }
+    }
 
     let window = args.window.map_or(platform.memory / 5, |size| size.0);
     let limit = Limit::new(platform.memory, "it is part of the platform's RAM");
     limit.check_size("a window", window, limits::MIN_WINDOW)?;
-    if let Some(size) = args.workload.as_ref().and_then(|(_, workload)| workload.size()) {
-        Limit::new(memory, "the target has no more RAM").check_size("a workload", size.0, 0)?;
-    }
-    let append = args.append.join(" ");
-    if append.len() > limits::MAX_APPEND {
-        return Err(Refusal::AppendTooLong(append.len()));
-    }
 
     let guest = install.guest()?;
     let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
     let target = Target {
         memory,
         cpus: args.cpus,
+        pin: args.pin.clone(),
+        address_bits: Some(platform.address_bits)
+            .filter(|&bits| platform.shadow_paging && bits > machine.address_bits),
         kernel: Kernel::inspect(&path, &guest).map_err(|error| Refusal::Kernel(path, error))?,
         agent: install.agent()?.into(),
-        append,
+        append: args.append.join(" "),
         cpu_features: args.cpu_features.clone(),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
         tsc_khz: platform.tsc_khz,
         window,
         ground_truth: args.ground_truth,
+        stall: args.stall,
     };
-    Ok(Settings { warnings: warnings(args, &platform), job: job(args, &guest)?, target, platform })
+    let warnings = warnings(args, machine, &platform);
+    Ok(Settings { warnings, job: job(args, &guest)?, target, platform })
+}
+
+/// Refuses what no platform could do.
+pub fn check_anywhere(args: &RunArgs) -> Result<(), Refusal> {
+    if args.cpus == 0 {
+        return Err(Refusal::NoCpus);
+    }
+    limits::target_cpus(args.clock).check_count("vCPUs", args.cpus)?;
+    if let Some(pin) = &args.pin {
+        let limit = Limit::new(pin.0.len() as u64, "--pin has no more CPUs");
+        limit.check_count("vCPUs", args.cpus)?;
+    }
+    if let Some(Size(asked)) = args.window.filter(|window| window.0 < limits::MIN_WINDOW) {
+        return Err(Refusal::TooSmall { what: "a window", asked, least: limits::MIN_WINDOW });
+    }
+    if let Some(size) = args.workload.as_ref().and_then(|(_, workload)| workload.size()) {
+        let limit =
+            Limit::new(args.memory.0.next_multiple_of(HUGE_PAGE), "the target has no more RAM");
+        limit.check_size("a workload", size.0, 0)?;
+    }
+    match args.append.join(" ").len() {
+        length if length > limits::MAX_APPEND => Err(Refusal::AppendTooLong(length)),
+        _ => Ok(()),
+    }
 }
 
 /// The platform for a target of this size.
@@ -106,16 +133,20 @@ pub fn platform(
 
 /// This machine's resources, with the CPU that the engine shows.
 fn bare(engine: Engine, machine: &Machine) -> Platform {
+    let shadow_paging = engine == Engine::Host && machine.shadow_paging;
     Platform {
         engine,
         memory: machine.memory,
         cpus: machine.cpus,
         address_bits: if engine.is_emulated() {
-            EMULATED_ADDRESS_BITS
+            WIDE_ADDRESS_BITS
+        } else if shadow_paging {
+            machine.address_bits.max(WIDE_ADDRESS_BITS)
         } else {
             machine.address_bits
         },
         is_amd: engine.is_emulated() || machine.is_amd,
+        shadow_paging,
         tsc_khz: if engine == Engine::Exact { EXACT_TSC_KHZ } else { machine.tsc_khz },
         swap: None,
     }
@@ -129,7 +160,10 @@ fn engine(args: &PlatformArgs, machine: &Machine) -> Result<Engine, Refusal> {
         usable.clone().map(|()| engine).map_err(|reason| Refusal::Engine(engine, reason))
     };
     match args.engine {
-        EngineChoice::Auto if machine.host.is_ok() && !sized => Ok(Engine::Host),
+        // Whoever has an appliance wants to hear why it does not work, not to wait for an emulator.
+        EngineChoice::Auto if (machine.host.is_ok() || machine.is_appliance) && !sized => {
+            require(Engine::Host, &machine.host)
+        }
         EngineChoice::Auto if machine.nested_kvm.is_ok() => Ok(Engine::Kvm),
         EngineChoice::Auto | EngineChoice::Tcg => Ok(Engine::Tcg),
         EngineChoice::Exact => Ok(Engine::Exact),
@@ -161,7 +195,7 @@ fn job(args: &RunArgs, guest: &Path) -> Result<Job, Refusal> {
     Ok(Job { argv, env, cwd, guest_dir: guest.into(), terminal: None })
 }
 
-fn warnings(args: &RunArgs, platform: &Platform) -> Vec<String> {
+fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<String> {
     let mut warnings = Vec::new();
     match platform.engine {
         Engine::Host => {}
@@ -180,6 +214,15 @@ fn warnings(args: &RunArgs, platform: &Platform) -> Vec<String> {
         let size = Size(memory);
         warnings.push(format!("{size} is not a multiple of 2G, so Linux boots it more slowly"));
     }
+    let needed = memory / TARGET_PER_SWAP;
+    if platform.engine == Engine::Host && (1..needed - needed / 16).contains(&machine.swap) {
+        let (swap, needed) = (Size(machine.swap), Size(needed));
+        warnings
+            .push(format!("the platform has {swap} of swap, and this target may need {needed}"));
+    }
+    if machine.is_appliance && rustix::process::geteuid().is_root() {
+        warnings.push("QEMU runs as root, as you do; members of zerosim need no root".into());
+    }
     warnings
 }
 
@@ -191,10 +234,14 @@ mod tests {
         Machine {
             memory: 16 * GIB,
             cpus: 4,
+            online: Default::default(),
             cpu_model: String::new(),
             address_bits: 39,
             is_amd: false,
             tsc_khz: 1,
+            swap: 0,
+            shadow_paging: false,
+            is_appliance: false,
             host: Err("no".into()),
             nested_kvm: Err("no".into()),
         }
@@ -227,11 +274,13 @@ mod tests {
     fn auto_takes_the_best_engine_with_its_address_bits() {
         let nested = Machine { nested_kvm: Ok(()), ..machine() };
         let appliance = Machine { host: Ok(()), ..nested.clone() };
+        let shadowed = Machine { shadow_paging: true, ..appliance.clone() };
         let sized = PlatformArgs { platform_cpus: Some(2), ..AUTO };
         for (args, machine, expected) in [
             (&AUTO, &machine(), (Engine::Tcg, 46)),
             (&AUTO, &nested, (Engine::Kvm, 39)),
             (&AUTO, &appliance, (Engine::Host, 39)),
+            (&AUTO, &shadowed, (Engine::Host, 46)),
             (&sized, &appliance, (Engine::Kvm, 39)),
         ] {
             let platform = platform(args, machine, GIB, 1).unwrap();

@@ -113,12 +113,15 @@ pub struct ResultDir {
 }
 
 impl ResultDir {
+    pub fn new_name(name: Option<&str>) -> String {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        now.replace([':', '-'], "") + &name.map(|name| format!("-{name}")).unwrap_or_default()
+    }
+
     /// Where a run would write, without creating anything.
     pub fn choose(out: Option<&Path>, name: Option<&str>) -> Result<PathBuf, Refusal> {
         let Some(out) = out else {
-            let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-            let suffix = name.map(|name| format!("-{name}")).unwrap_or_default();
-            return Ok(Path::new(DEFAULT_PARENT).join(now.replace([':', '-'], "") + &suffix));
+            return Ok(Path::new(DEFAULT_PARENT).join(Self::new_name(name)));
         };
         match fs::read_dir(out).map(|mut entries| entries.next()) {
             Ok(Some(_)) => Err(Refusal::OutInUse(out.into())),

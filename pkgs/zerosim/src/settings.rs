@@ -3,10 +3,12 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
+use crate::cpus::Cpus;
 use crate::kernel::Kernel;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
@@ -44,6 +46,9 @@ impl fmt::Display for Engine {
 pub struct Target {
     pub memory: u64,
     pub cpus: u32,
+    pub pin: Option<Cpus>,
+    /// Set if they are to be more than the platform's.
+    pub address_bits: Option<u32>,
     pub kernel: Kernel,
     pub agent: OsString,
     pub append: String,
@@ -55,6 +60,7 @@ pub struct Target {
     pub window: u64,
     /// No platform: the guest runs directly on the exact engine.
     pub ground_truth: bool,
+    pub stall: Option<Duration>,
 }
 
 impl Target {
@@ -72,6 +78,7 @@ pub struct Platform {
     pub cpus: u32,
     pub address_bits: u32,
     pub is_amd: bool,
+    pub shadow_paging: bool,
     pub tsc_khz: u64,
     /// Set if it is an embedded platform.
     pub swap: Option<Swap>,

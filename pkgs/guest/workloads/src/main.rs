@@ -4,6 +4,7 @@
 mod memcached;
 mod rdtsc;
 mod report;
+mod stall;
 mod touch;
 mod verify;
 
@@ -33,6 +34,7 @@ fn run() -> Result<()> {
     match workload {
         Workload::Memcached { size } => memcached::run(bytes_to_fill(size)?),
         Workload::Rdtsc { samples, across } => rdtsc::run(samples, across),
+        Workload::Stall => stall::run(),
         Workload::Touch { size, write } => touch::run(bytes_to_fill(size)?, write),
         Workload::Verify { size, seed } => verify::run(bytes_to_fill(size)?, seed),
     }

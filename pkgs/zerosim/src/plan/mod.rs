@@ -4,7 +4,7 @@ pub mod platform;
 pub mod target;
 
 /// Enough for 63T, and the most that four levels of page tables let Linux use.
-pub const EMULATED_ADDRESS_BITS: u32 = 46;
+pub const WIDE_ADDRESS_BITS: u32 = 46;
 
 /// One nanosecond an instruction. While idle, the clock follows the wall's.
 const ICOUNT: &str = "shift=0";
@@ -13,7 +13,7 @@ pub const EXACT_TSC_KHZ: u64 = 1_000_000;
 /// QEMU's fullest CPU, which has SVM. Without ERMS and FSRM, Linux copies and clears memory in
 /// words instead of bytes, and the emulator takes a step for each.
 fn emulated_cpu() -> String {
-    format!("max,phys-bits={EMULATED_ADDRESS_BITS},la57=off,erms=off,fsrm=off")
+    format!("max,phys-bits={WIDE_ADDRESS_BITS},la57=off,erms=off,fsrm=off")
 }
 
 /// q35 without the devices that only cost boot time.

@@ -34,7 +34,8 @@ pub fn plan(target: &Target, view: &View) -> CommandLine {
         emulated_cpu() + ",svm=off"
     } else {
         qemu.option("-accel", "kvm");
-        CPU.join(",")
+        let wider = target.address_bits.map(|bits| format!(",host-phys-bits=off,phys-bits={bits}"));
+        CPU.join(",") + &wider.unwrap_or_default()
     };
     // The PIT runs on the platform's time. But without TSC-deadline, Linux needs it during boot.
     let pit = if target.ground_truth || target.hides("tsc-deadline") { "on" } else { "off" };

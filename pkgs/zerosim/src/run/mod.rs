@@ -13,6 +13,8 @@ use std::time::SystemTime;
 use anyhow::Result;
 
 use self::launch::Launcher;
+use crate::appliance::declared;
+use crate::appliance::listing::Listing;
 use crate::cli::RunArgs;
 use crate::install::Install;
 use crate::limits::Refusal;
@@ -20,7 +22,7 @@ use crate::machine::Machine;
 use crate::plan;
 use crate::preflight::{self, Settings};
 use crate::result::{self, Outcome, PlatformRecord, Provenance, Record, ResultDir, TargetRecord};
-use crate::settings::View;
+use crate::settings::{Engine, View};
 
 pub fn run(args: &RunArgs) -> Result<u8> {
     let (machine, install) = (Machine::probe()?, Install::locate()?);
@@ -34,13 +36,44 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     } else if args.command.is_empty() && args.workload.is_none() {
         settings.job.terminal = stdio::terminal_size();
     }
+    start(args, &machine, &settings, install, &out, None)
+}
 
+/// Runs a target as a systemd service.
+pub fn run_declared(args: &RunArgs, target: &declared::Target, out: &Path) -> Result<u8> {
+    let (machine, install) = (Machine::probe()?, Install::locate()?);
+    let mut settings = preflight::check(args, &machine, &install)?;
+    let env = &mut settings.job.env;
+    env.retain(|(name, _)| !target.environment.keys().any(|declared| name == declared.as_str()));
+    env.extend(target.environment.iter().map(|(name, value)| (name.into(), value.into())));
+    start(args, &machine, &settings, install, out, Some(target))
+}
+
+fn start(
+    args: &RunArgs,
+    machine: &Machine,
+    settings: &Settings,
+    install: Install,
+    out: &Path,
+    declared: Option<&declared::Target>,
+) -> Result<u8> {
     let launcher = Launcher::prepare(&settings.platform, install)?;
     // From here on there is a result to finish, whatever signal comes.
     let inbox = supervise::Inbox::with_signals()?;
-    let dir = ResultDir::claim(&out, args.out.is_none())?;
-    let record = first_record(args, &machine, &settings, &dir.real);
-    supervise::run(args, &settings, launcher, inbox, &dir, record)
+    let dir = ResultDir::claim(out, args.out.is_none())?;
+    let mut record = first_record(args, machine, settings, &dir.real);
+    let mut listing = None;
+    if machine.is_appliance && settings.platform.engine == Engine::Host {
+        match Listing::create(&record, &dir.real, declared) {
+            Ok(created) => listing = Some(created),
+            Err(error) => record.warnings.push(format!("0sim status cannot list it: {error}")),
+        }
+    }
+    if declared.is_some() {
+        // Nothing has been refused, so the start counts as a success.
+        let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+    }
+    supervise::run(args, settings, launcher, inbox, &dir, record, listing)
 }
 
 fn plan_target(settings: &Settings, out: &Path) -> String {

@@ -22,6 +22,7 @@ use super::launch::Launcher;
 use super::progress::{self, Phase, Progress};
 use super::stdio::{self, Output, RawMode};
 use super::verdict::{Stop, Verdict};
+use crate::appliance::listing::Listing;
 use crate::cli::RunArgs;
 use crate::preflight::Settings;
 use crate::protocol::{Control, Ending, Event, Facts};
@@ -98,11 +99,13 @@ pub fn run(
     inbox: Inbox,
     dir: &ResultDir,
     record: Record,
+    listing: Option<Listing>,
 ) -> Result<u8> {
     let mut run = Run {
         settings,
         dir,
         record,
+        listing,
         progress: Progress::start(args.quiet),
         timeout: args.timeout,
         started: Instant::now(),
@@ -131,6 +134,7 @@ struct Run<'a> {
     settings: &'a Settings,
     dir: &'a ResultDir,
     record: Record,
+    listing: Option<Listing>,
     progress: Progress,
     timeout: Option<Duration>,
     started: Instant,
@@ -159,7 +163,9 @@ impl Run<'_> {
         thread::spawn(move || queue.iter().try_for_each(|control| session.send(&control)));
 
         let verdict = match self.wait(&inbox.receiver, &controls) {
-            Ok(Some((ending, console))) => Verdict::ended(ending, &console),
+            Ok(Some((ending, console))) => {
+                Verdict::ended(ending, &console, self.settings.platform.swap.is_some())
+            }
             Ok(None) => Verdict::lost(&link.platform_log()),
             Err(stop) => {
                 if self.phase != Phase::BootingPlatform && controls.send(Control::Stop).is_ok() {
@@ -195,6 +201,8 @@ impl Run<'_> {
             self.progress.update(self.phase, &self.record);
             if saved.elapsed() >= SAVE_INTERVAL {
                 self.dir.save(&self.record).map_err(Stop::cannot_save)?;
+                // A listing that is out of date is no reason to end a run.
+                let _ = self.listing.as_mut().map(|listing| listing.update(&self.record));
                 saved = Instant::now();
             }
 

@@ -56,10 +56,6 @@ impl Verdict {
         Self::new(Outcome::SimulatorError, status::SIMULATOR, message)
     }
 
-    fn out_of_budget(message: &str) -> Self {
-        Self::new(Outcome::OutOfBudget, status::SIMULATOR, message)
-    }
-
     pub fn stopped(stop: Stop) -> Self {
         let interrupted = |why: String| Self::new(Outcome::Interrupted, status::INTERRUPTED, why);
         match stop {
@@ -80,15 +76,20 @@ impl Verdict {
         }
     }
 
-    pub fn ended(ending: Ending, console: &str) -> Self {
+    pub fn ended(ending: Ending, console: &str, embedded: bool) -> Self {
+        let out_of_budget = |what, flag| {
+            let advice = if embedded { format!("; raise {flag}") } else { String::new() };
+            Self::new(Outcome::OutOfBudget, status::SIMULATOR, format!("{what}{advice}"))
+        };
         match ending {
             Ending::Exited(exit) => Self::exited(exit),
             Ending::Reset => Self::reset(console),
             Ending::PlatformOutOfMemory => {
-                Self::out_of_budget("the platform ran out of memory; raise --platform-memory")
+                out_of_budget("the platform ran out of memory", "--platform-memory")
             }
-            Ending::PlatformDiskFull => Self::out_of_budget(
-                "what does not compress has filled the platform's disk; raise --platform-disk",
+            Ending::PlatformDiskFull => out_of_budget(
+                "what does not compress has filled the platform's disk",
+                "--platform-disk",
             ),
             Ending::Failed(message) => Self::error(message),
             Ending::Stopped => Self::error("the platform stopped the target unasked"),
@@ -165,7 +166,7 @@ mod tests {
             ("reboot: Power down", Outcome::Panic, 123, "powered off"),
             ("Kernel panic - not syncing: \x1b[2J", Outcome::Panic, 123, "panicked: ?[2J"),
         ] {
-            let verdict = Verdict::ended(Ending::Reset, console);
+            let verdict = Verdict::ended(Ending::Reset, console, true);
             assert_eq!((verdict.outcome, verdict.status), (outcome, status), "{console}");
             assert!(verdict.message.unwrap().contains(text), "{console}");
         }

@@ -4,15 +4,16 @@
 mod initramfs;
 mod opt_in;
 mod sampler;
+mod stall;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
-use std::sync::mpsc;
+use std::sync::{OnceLock, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use zerosim_shared::agent::{FromAgent, ToAgent};
@@ -20,10 +21,12 @@ use zerosim_shared::channel::{self, Sender};
 
 use self::opt_in::VirtualClock;
 use self::sampler::Sampler;
+use self::stall::Stall;
 use crate::plan::target::{CONSOLE_FD, INITRAMFS_FD, PORT_FD, plan};
 use crate::protocol::{Control, Ending, Event, PORT};
+use crate::qemu;
 use crate::settings::{Clock, Target, View};
-use crate::{qemu, swap};
+use crate::swap::Fill;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// Looking at the swap disk takes a process. Failed writes count as spilled, so this comes round.
@@ -66,6 +69,7 @@ struct Session {
     agent: UnixStream,
     console: UnixStream,
     sampler: Sampler,
+    stall: Stall,
 }
 
 impl Session {
@@ -77,6 +81,9 @@ impl Session {
         };
         if !target.ground_truth {
             opt_in::zbit(&mut command, target.window);
+        }
+        if let Some(cpus) = &target.pin {
+            cpus.confine(&mut command);
         }
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
@@ -94,7 +101,7 @@ impl Session {
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
         // If the platform runs out of memory, we should live to say so.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
-        Ok(Self { qemu, agent, console, sampler })
+        Ok(Self { qemu, agent, console, sampler, stall: Stall::new(target.stall) })
     }
 
     fn watch(
@@ -107,7 +114,8 @@ impl Session {
         let (agent, sender) = (Sender::new(self.agent.try_clone()?), endings.clone());
         thread::spawn(move || sender.send(Some(relay_controls(input, &agent))));
         let (agent, sender) = (self.agent.try_clone()?, events.clone());
-        thread::spawn(move || endings.send(relay_agent(agent, &sender)));
+        let first_output = self.stall.first_output.clone();
+        thread::spawn(move || endings.send(relay_agent(agent, &sender, &first_output)));
         let (console, sender) = (self.console.try_clone()?, events.clone());
         let console = thread::spawn(move || sender.pump(console, Event::Console));
         let stderr = self.qemu.stderr.take().context("QEMU has no stderr")?;
@@ -122,9 +130,10 @@ impl Session {
             if let Ok(ending) = ending {
                 break ending;
             }
+            self.stall.when_due(&self.qemu)?;
             if spilled >= spill_checked + SPILL_PER_CHECK {
                 spill_checked = spilled;
-                if swap::is_full() {
+                if Fill::read().is_some_and(|fill| fill.exhausted) {
                     break Some(Ending::PlatformDiskFull);
                 }
             }
@@ -165,11 +174,18 @@ fn relay_controls(mut input: impl Read, agent: &Sender<ToAgent>) -> Ending {
     Ending::Stopped
 }
 
-fn relay_agent(mut agent: UnixStream, events: &Sender<Event>) -> Option<Ending> {
+fn relay_agent(
+    mut agent: UnixStream,
+    events: &Sender<Event>,
+    first_output: &OnceLock<Instant>,
+) -> Option<Ending> {
     loop {
         match channel::receive(&mut agent) {
             Ok(FromAgent::Exited(exit)) => return Some(Ending::Exited(exit)),
             Ok(message) => {
+                if matches!(message, FromAgent::Stdout(_)) {
+                    first_output.get_or_init(Instant::now);
+                }
                 if let Err(error) = events.send(&Event::Agent(message)) {
                     return Some(Ending::Failed(format!(
                         "cannot pass on the target's output: {error}"

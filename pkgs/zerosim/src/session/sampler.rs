@@ -7,26 +7,19 @@ use zerosim_shared::procfs::{self, Counters};
 
 use super::opt_in::VirtualClock;
 use crate::protocol::{Facts, PlatformMemory, Sample};
+use crate::swap;
 
 const PAGE: u64 = 4096;
 
 pub fn facts() -> Facts {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let zswap = |name| read(&format!("/sys/module/zswap/parameters/{name}")).trim().into();
-    let swaps = read("/proc/swaps");
-    let devices = swaps.lines().skip(1).filter_map(|line| line.split(' ').next());
     Facts {
         kernel: rustix::system::uname().release().to_string_lossy().into(),
         zswap_pool: zswap("zpool"),
         zswap_compressor: zswap("compressor"),
-        swap_devices: devices.map(volume_name).collect(),
+        swap_devices: swap::devices().into_iter().map(|device| device.path).collect(),
     }
-}
-
-/// Where udev runs, the kernel lists a volume as `/dev/dm-4`, which says less.
-fn volume_name(device: &str) -> String {
-    let name = format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/"));
-    fs::read_to_string(name).map_or(device.into(), |name| format!("/dev/mapper/{}", name.trim()))
 }
 
 pub struct Sampler {

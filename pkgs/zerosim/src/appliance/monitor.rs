@@ -1,0 +1,27 @@
+//! Publishes the metrics for the node exporter, and the thin pool's fill for those without root.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::declared::Declared;
+use super::{FILL_FILE, SETTINGS_FILE, listing, publish};
+use crate::metrics;
+use crate::swap::Fill;
+
+const METRICS_FILE: &str = "/run/zerosim/metrics/zerosim.prom";
+const INTERVAL: Duration = Duration::from_secs(5);
+
+pub fn run() -> Result<()> {
+    loop {
+        let fill = Fill::read();
+        // A mistake in the settings is for the other units to report.
+        let declared = Declared::read(SETTINGS_FILE).unwrap_or_default();
+        let metrics = metrics::render(fill, &listing::running()?, &declared)?;
+        for (path, text) in [(FILL_FILE, serde_json::to_string(&fill)?), (METRICS_FILE, metrics)] {
+            publish(Path::new(path), &text).with_context(|| format!("cannot write {path}"))?;
+        }
+        std::thread::sleep(INTERVAL);
+    }
+}

@@ -1,0 +1,91 @@
+//! A platform's swap. Every page in zswap needs a slot there, so it is far larger than whatever
+//! backs it: a thin pool on a disk, or nothing at all.
+//!
+//! Linux cannot resize a swap device that is in use, so swap grows by one more device. The next
+//! boot starts again with a single one.
+
+mod disk;
+mod ram;
+mod thin;
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use zerosim_shared::procfs::Counters;
+use zerosim_shared::size::{GIB, MIB, TIB};
+
+pub use self::thin::Fill;
+use crate::limits::Limit;
+use crate::tool::call;
+
+/// Slots for targets of 1,024 times the platform's RAM. They take a twentieth of that RAM.
+const SIZE_PER_RAM: u64 = 64;
+const MAX_DEFAULT_SIZE: u64 = 2 * TIB;
+/// They then take a fifth of it.
+const MAX_SIZE_PER_RAM: u64 = 256;
+/// LVM rounds a volume up, and swap keeps a page of it. A difference below this is not growth.
+const MIN_GROWTH: u64 = 16 * MIB;
+
+const CANNOT_MOVE: &str = "swap is already set up elsewhere, and moves only at a reboot";
+
+pub struct Device {
+    pub path: String,
+    pub bytes: u64,
+}
+
+impl Device {
+    pub fn is_thin(&self) -> bool {
+        self.path.starts_with(thin::VOLUMES)
+    }
+
+    pub fn is_ram(&self) -> bool {
+        self.path.starts_with(ram::DISKS)
+    }
+}
+
+/// Those in use, whoever set them up.
+pub fn devices() -> Vec<Device> {
+    let table = fs::read_to_string("/proc/swaps").unwrap_or_default();
+    let device = |line: &str| {
+        let mut fields = line.split_whitespace();
+        let path = volume_name(fields.next()?);
+        Some(Device { path, bytes: fields.nth(1)?.parse::<u64>().ok()? << 10 })
+    };
+    table.lines().filter_map(device).collect()
+}
+
+/// Where udev runs, the kernel lists a volume as `/dev/dm-4`, which says less.
+fn volume_name(device: &str) -> String {
+    let name = format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/"));
+    fs::read_to_string(name).map_or(device.into(), |name| format!("/dev/mapper/{}", name.trim()))
+}
+
+/// Sets swap up, or grows it. Doing so again changes nothing.
+pub fn start(disk: Option<&Path>, size: Option<u64>, wipe: bool) -> Result<()> {
+    let ram = Counters::meminfo()?.get("MemTotal").next_multiple_of(GIB);
+    let size = size.unwrap_or((ram * SIZE_PER_RAM).min(MAX_DEFAULT_SIZE));
+    let limit = Limit::new(ram * MAX_SIZE_PER_RAM, "each terabyte of it takes 0.8G of RAM");
+    limit.check_size("swap", size, 0)?;
+    let (thin, rest): (Vec<_>, Vec<_>) = devices().into_iter().partition(Device::is_thin);
+    let in_ram: Vec<_> = rest.into_iter().filter(Device::is_ram).collect();
+    let present: u64 = thin.iter().chain(&in_ram).map(|device| device.bytes).sum();
+    let growth = Some(size.saturating_sub(present) / MIB * MIB).filter(|&more| more >= MIN_GROWTH);
+
+    if let Some(path) = disk {
+        let disk = disk::Disk::find(path)?;
+        let contents = disk.inspect(wipe)?;
+        ensure!(in_ram.is_empty(), CANNOT_MOVE);
+        thin::start(&disk, contents, &thin, growth)
+    } else {
+        ensure!(thin.is_empty(), CANNOT_MOVE);
+        ram::start(in_ram.len(), growth)
+    }
+}
+
+/// Swap takes the first `bytes` of the device, and gives back what it frees.
+fn swap_on(device: &str, bytes: u64) -> Result<()> {
+    call(Command::new("mkswap").args([device, &(bytes >> 10).to_string()]))?;
+    call(Command::new("swapon").args(["--discard=pages", device])).map(drop)
+}
