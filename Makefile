@@ -15,7 +15,7 @@ pytest := "$(tools)/pytest" $(PYTEST_ARGS)
 # By file, since the tests of one file share boots.
 parallel := --numprocesses=logical --maxprocesses=4 --dist=loadfile
 
-.PHONY: all deps test-deps rust kernel guest platform demo test soak bench lint install uninstall clean
+.PHONY: all deps test-deps rust kernel guest platform node demo test soak bench lint install uninstall clean
 
 all: kernel guest platform
 
@@ -39,17 +39,23 @@ guest: rust
 platform: rust
 	@hosts/embedded/build.sh $(lib)/platform/root.squashfs build/bin/0sim
 
+# The embedded platform with the rest of a server, for tests/appliance.
+node: rust
+	@hosts/embedded/build.sh build/node/root.squashfs build/bin/0sim tests/appliance/node
+
 demo: all
 	build/bin/0sim run --memory 256G -- free -h
 
-test: all test-deps
+test: all node test-deps
 	cargo test --locked --quiet
 	$(pytest) $(parallel)
 
 # Long runs, and the kernel's tests again under KASAN and lockdep.
-soak: all test-deps
+soak: all node test-deps
+	@pkgs/kernel-0sim/build.sh build/distribution/bzImage distribution
 	@pkgs/kernel-0sim/build.sh build/debug/bzImage debug
 	$(pytest) $(parallel) -m soak
+	ZEROSIM_TEST_KERNEL=build/distribution/bzImage $(pytest) $(parallel) tests/appliance
 
 bench: all test-deps
 	$(pytest) -m bench --capture=no

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # Builds the embedded platform's root: Debian 13, the 0sim command, the units
-# and tuning of every platform, and root/.
+# and data files of every platform, and root/.
 #
-# usage: build.sh OUTPUT 0SIM
+# usage: build.sh OUTPUT 0SIM [FLAVOUR]
+#
+# FLAVOUR is a folder with more packages, and a root/ to take instead.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -10,12 +12,15 @@ here=$(dirname "$(realpath "$0")")
 
 output=$1
 command=$2
+flavour=${3:-$here}
+suffix=${3:+-$(basename "$3")}
+packages=$(sort -u "$here/packages" "$flavour/packages" | xargs)
 zerosim=$here/../../pkgs/zerosim
 
 # vgcfgbackup is left out because lvm2's postinst runs it, and it would reach
 # the device mapper of the machine that builds.
 bootstrap() {
-	mmdebstrap --quiet --variant=essential --include="$(xargs <"$here/packages")" \
+	mmdebstrap --quiet --variant=essential --include="$packages" \
 		--dpkgopt='path-exclude=/usr/sbin/vgcfgbackup' \
 		--dpkgopt='path-exclude=/usr/share/doc/*' \
 		--dpkgopt='path-include=/usr/share/doc/*/copyright' \
@@ -30,11 +35,16 @@ bootstrap() {
 
 assemble() {
 	local debian=$1 result=$2 ours=$2/ours
-	cp -r "$here/root" "$ours"
+	cp -r "$flavour/root" "$ours"
 	install -Dm755 "$command" "$ours/usr/bin/0sim"
 	install -Dm644 -t "$ours/usr/lib/systemd/system" "$zerosim"/units/*
 	install -Dm644 "$zerosim/tuning/sysctl.conf" "$ours/usr/lib/sysctl.d/60-zerosim.conf"
 	install -Dm644 "$zerosim/tuning/tmpfiles.conf" "$ours/usr/lib/tmpfiles.d/zerosim.conf"
+	install -Dm644 "$zerosim/access/tmpfiles.conf" "$ours/usr/lib/tmpfiles.d/zerosim-access.conf"
+	install -Dm644 "$zerosim/access/sysusers.conf" "$ours/usr/lib/sysusers.d/zerosim.conf"
+	install -Dm644 "$zerosim/access/udev.rules" "$ours/usr/lib/udev/rules.d/60-zerosim.rules"
+	install -Dm644 "$zerosim/access/polkit.rules" "$ours/usr/share/polkit-1/rules.d/60-zerosim.rules"
+	install -Dm644 -t "$ours/usr/share/0sim" "$zerosim"/monitoring/*
 
 	# Only files are added, so that Debian's folders keep their modes.
 	cp "$debian" "$result/root.tar"
@@ -47,8 +57,9 @@ assemble() {
 	rm -r "$ours" "$result/root.tar"
 }
 
-debian_key=$(content_key "$here/packages" <(declare -f bootstrap))
-cached debian "$debian_key" bootstrap
-key=$(content_key "$0" "$here/root" "$zerosim/units" "$zerosim/tuning" "$command" <(echo "$debian_key"))
-cached platform "$key" assemble "$entry/debian.tar"
+debian_key=$(content_key <(echo "$packages"; declare -f bootstrap))
+cached "debian$suffix" "$debian_key" bootstrap
+key=$(content_key "$0" "$flavour/root" "$zerosim"/{units,tuning,access,monitoring} "$command" \
+	<(echo "$debian_key"))
+cached "platform$suffix" "$key" assemble "$entry/debian.tar"
 publish "$entry/root.squashfs" "$output"

@@ -9,7 +9,7 @@
 
     swap = {
       disk = "/dev/disk/by-id/nvme-EXAMPLE";
-      size = "8T";
+      size = "1T";
     };
 
     targets.cache = {

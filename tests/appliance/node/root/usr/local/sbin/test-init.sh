@@ -1,0 +1,22 @@
+#!/bin/bash
+# Puts a throwaway layer over the root, installs the settings that the kernel's
+# command line names, and becomes systemd.
+set -eu
+export PATH=/usr/sbin:/usr/bin
+mount -t tmpfs -o mode=755 none /mnt
+mkdir /mnt/{upper,work,root}
+mount -t overlay -o lowerdir=/,upperdir=/mnt/upper,workdir=/mnt/work none /mnt/root
+cd /mnt/root
+mkdir -p dev etc/0sim usr/lib/{0sim,modules} srv/settings
+for share in usr/lib/0sim usr/lib/modules srv/settings; do
+	mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose "${share##*/}" "$share"
+done
+cp "srv/settings/${settings:?}.toml" etc/0sim/platform.toml
+mount --move /dev dev
+pivot_root . mnt
+
+# Debian's housekeeping would only take time.
+rm -r /etc/systemd/system/timers.target.wants
+systemctl --quiet --root=/ mask ldconfig systemd-journal-catalog-update e2scrub_reap getty-static
+systemctl --quiet --root=/ enable test-shell zerosim-{swap,targets,monitor}
+exec /usr/lib/systemd/systemd --unit=multi-user.target

@@ -1,0 +1,71 @@
+"""Declared targets, as settings/targets.toml has them and as settings/changed.toml does."""
+
+from framework.zerosim import GIB, MIB
+
+KEPT = "zerosim-target@kept"
+
+
+def states(node):
+    return {name: target["state"] for name, target in node.targets().items()}
+
+
+def test_a_target_starts_at_boot_and_its_text_arrives_unchanged(node):
+    kept = node.wait_for_target("kept")
+    assert states(node) == {"kept": "running", "removed": "stopped", "spare": "stopped"}
+    assert (kept["memory_bytes"], kept["restart_pending"]) == (GIB, False)
+    output = node.wait_for(lambda: node.succeed(f"cat {kept['result']}/stdout"))
+    assert output == "%i $HOME 'a' \"é\"\ntwo words"
+
+
+def test_its_qemu_has_no_privileges(node):
+    pid = node.unit(KEPT, "MainPID")
+    lines = node.succeed(f"cat /proc/$(pgrep --parent {pid})/status").splitlines()
+    status = {name: value.split() for name, value in (line.split(":", 1) for line in lines)}
+    assert "qemu" in status["Name"][0]
+    assert set(status["Uid"]) == {node.succeed("id -u zerosim")}
+    assert (int(status["CapBnd"][0], 16), status["NoNewPrivs"]) == (0, ["1"])
+
+
+def test_only_members_start_and_stop_targets_and_nothing_else(node):
+    systemctl = "systemctl --no-ask-password"
+    node.fail(f"{systemctl} stop {KEPT}", user="bob")
+    node.fail(f"{systemctl} stop zerosim-monitor", user="alice")
+    node.succeed(f"{systemctl} start zerosim-target@removed", user="alice")
+    assert states(node)["removed"] != "stopped"
+
+
+def test_a_name_that_is_not_declared_is_refused(node):
+    node.fail("systemctl start zerosim-target@typo")
+    assert 'declares no target "typo"' in node.log("zerosim-target@typo")
+
+
+def test_a_rebuild_starts_new_targets_stops_removed_ones_and_leaves_the_rest(node):
+    before = node.targets()["kept"]["pid"]
+    assert node.rebuild("changed"), node.log("zerosim-targets")
+    status = node.status()
+    added, kept, spare = status["targets"]
+    assert (added["name"], spare["state"]) == ("added", "stopped")
+    assert added["state"] != "stopped"
+    assert node.unit("zerosim-target@removed", "ActiveState") == "inactive"
+    assert (kept["pid"], kept["memory_bytes"], kept["restart_pending"]) == (before, GIB, True)
+    assert "restart pending" in node.succeed("0sim status", user="alice")
+    # Swap has grown under it.
+    assert 12 * GIB - 16 * MIB < status["swap"]["bytes"] < 12 * GIB + 16 * MIB
+
+
+def test_a_target_stops_cleanly_and_stays_stopped(node):
+    node.succeed(f"systemctl stop {KEPT} zerosim-target@added")
+    assert (node.unit(KEPT, "ActiveState"), node.unit(KEPT, "Result")) == ("inactive", "success")
+    node.fail("pgrep --uid zerosim")
+    kept = node.targets()["kept"]
+    assert kept["last_outcome"] == "interrupted"
+    assert node.read_json(f"{kept['result']}/result.json")["time"]["target_s"] > 0
+
+    node.succeed("systemctl restart zerosim-targets")
+    assert set(states(node).values()) == {"stopped"}
+
+
+def test_the_next_start_has_the_new_settings(node):
+    node.succeed(f"systemctl start {KEPT}")
+    kept = node.targets()["kept"]
+    assert (kept["memory_bytes"], kept["restart_pending"]) == (2 * GIB, False)
