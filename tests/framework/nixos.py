@@ -1,5 +1,7 @@
 """Runs a file of tests/appliance inside the NixOS test driver, with its machine as the node."""
 
+import select
+
 import pytest
 
 from framework.checkout import ROOT
@@ -11,13 +13,19 @@ class NixosNode(Node):
     def __init__(self, machine):
         self.machine = machine
 
+    def start(self):
+        self.machine.start()
+        # The driver allows its shell five minutes to answer, and an emulated boot may take more.
+        select.select([self.machine.shell], [], [], PATIENCE)
+        self.wait_for_boot()
+
     def execute(self, command):
-        return self.machine.execute(command, timeout=PATIENCE)
+        # Otherwise its input is the terminal that the driver's next command arrives on.
+        return self.machine.execute(f"exec </dev/null; {command}", timeout=PATIENCE)
 
     def reboot(self):
         self.machine.shutdown()
-        self.machine.start()
-        self.wait_for_boot()
+        self.start()
 
     def rebuild(self, settings):
         switch = f"/run/booted-system/specialisation/{settings}/bin/switch-to-configuration"
@@ -28,9 +36,8 @@ class NixosNode(Node):
 
 
 def run(machine, name):
-    machine.start()
     node = NixosNode(machine)
-    node.wait_for_boot()
+    node.start()
     options = ["--verbose", "--capture=no", "-p", "no:cacheprovider"]
     status = pytest.main([*options, str(ROOT / f"tests/appliance/test_{name}.py")], plugins=[node])
     assert status == pytest.ExitCode.OK, f"pytest ended with {status!r}"
