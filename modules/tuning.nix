@@ -18,8 +18,9 @@ in
     systemd.tmpfiles.rules = if cfg.tuning.hugePages then rules else map withoutHugePages rules;
 
     # Target time follows the TSC, so a CPU that slows down looks like a slower target.
+    # Above mkDefault, at which an older hardware-configuration.nix asks for powersave.
     powerManagement.cpuFreqGovernor = lib.mkIf (cfg.tuning.governor != null) (
-      lib.mkDefault cfg.tuning.governor
+      lib.mkOverride 900 cfg.tuning.governor
     );
 
     # Its scanner would take CPU time from targets, and save them nothing.

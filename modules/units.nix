@@ -22,8 +22,11 @@ let
   # NixOS makes a drop-in of this. It ignores a unit's own [Install] section.
   toDropIn =
     file: _:
-    lib.nameValuePair (lib.removeSuffix ".service" file) {
+    lib.nameValuePair (lib.removeSuffix ".service" file) rec {
       wantedBy = lib.concatMap (lib.splitString " ") (data.valuesOf "WantedBy" (units + "/${file}"));
+      # A rebuild retries a failed unit only through its target, and waits only for that.
+      # DefaultDependencies=no would leave the two unordered, and a second failure unreported.
+      before = wantedBy;
       path = tools;
     };
 in

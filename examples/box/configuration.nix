@@ -1,4 +1,5 @@
 # 0sim/docs/options.md lists the options of services.zerosim.
+{ lib, ... }:
 {
   networking.hostName = "box";
 
@@ -27,6 +28,10 @@
       alice = [ ];
     };
   };
+
+  # nixos-generate-config lists the swap in use, such as the ISO's RAM disk, and
+  # every boot would wait for it. 0sim turns its own swap on.
+  swapDevices = lib.mkForce [ ];
 
   users.users.alice = {
     isNormalUser = true;

@@ -203,6 +203,18 @@ let
       "a sysctl yields to the owner's" =
         equal (enabled { boot.kernel.sysctl."vm.swappiness" = 60; }).boot.kernel.sysctl."vm.swappiness"
           60;
+      "the governor overrides a generated one, and yields to the owner's" =
+        equal
+          (map (given: (enabled { powerManagement.cpuFreqGovernor = given; }).powerManagement.cpuFreqGovernor)
+            [
+              (lib.mkDefault "powersave")
+              "schedutil"
+            ]
+          )
+          [
+            "performance"
+            "schedutil"
+          ];
     };
 
   units =
@@ -225,6 +237,16 @@ let
             "zerosim-target@" = [ ];
             zerosim-targets = [ "multi-user.target" ];
           };
+      "a rebuild waits for the swap" = equal defaults.systemd.services.zerosim-swap.before [
+        "multi-user.target"
+      ];
+      "the template drops the ISO's swap" =
+        equal
+          (evaluate [
+            ../../examples/box/configuration.nix
+            { swapDevices = [ { device = "/dev/ram0"; } ]; }
+          ]).swapDevices
+          [ ];
       "a new target changes only zerosim-targets" = equal (changedBy { targets.big = { }; }) [
         "zerosim-targets"
       ];

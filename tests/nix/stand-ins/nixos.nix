@@ -17,7 +17,7 @@ let
   lines = option types.lines "";
 
   service = record {
-    before = list (types.strMatching "[a-z-]+\\.service");
+    before = list (types.strMatching "[a-z-]+\\.(service|target)");
     path = list types.package;
     restartTriggers = list (types.either types.package types.str);
     wantedBy = list (types.strMatching "[a-z-]+\\.target");
@@ -142,6 +142,10 @@ in
 
     specialisation = table (record {
       configuration = option child.type { };
+    });
+
+    swapDevices = list (record {
+      device = required types.nonEmptyStr;
     });
 
     system = {
