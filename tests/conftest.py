@@ -11,6 +11,14 @@ from framework.checkout import BUILD  # noqa: E402
 from framework.zerosim import Zerosim  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The tests of one file share boots, so they go to one worker."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
 def built(variable, default):
     path = Path(os.environ.get(variable) or default)
     if not path.exists():

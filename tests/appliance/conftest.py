@@ -1,4 +1,4 @@
-"""Each file here gets a fresh node, and its tests run on it in order."""
+"""Tests run in order on the node that nodes.toml gives their file. Files share one to save time."""
 
 import contextlib
 import tomllib
@@ -27,14 +27,20 @@ def boot(platform_kernel, lib, tmp_path_factory):
     return boot
 
 
-@pytest.fixture(scope="module")
+def pytest_generate_tests(metafunc):
+    if "node" in metafunc.fixturenames:
+        test = metafunc.definition.path.stem.removeprefix("test_")
+        (name,) = (name for name, spec in NODES.items() if test in spec["tests"])
+        param = pytest.param(name, marks=pytest.mark.xdist_group(name))
+        metafunc.parametrize("node", [param], indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
 def node(request):
     if given := getattr(request.config, "given_node", None):
         context = contextlib.nullcontext(given)
     else:
-        test = request.path.stem.removeprefix("test_")
-        (name,) = (name for name, spec in NODES.items() if test in spec["tests"])
-        context = request.getfixturevalue("boot")(name)
+        context = request.getfixturevalue("boot")(request.param)
     with context as node:
         yield node
         assert node.kernel_complaints() == []

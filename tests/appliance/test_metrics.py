@@ -53,7 +53,12 @@ def test_the_exporter_listens_on_loopback_alone(node):
 
 @pytest.mark.usefixtures("metrics")
 def test_a_target_that_is_killed_leaves_the_metrics(node):
-    node.succeed("systemctl kill --signal=KILL zerosim-target@kept")
-    node.wait_for(lambda: scrape(node)["zerosim_targets"] == 0)
-    assert not [name for name in scrape(node) if KEPT in name]
-    assert node.succeed("ls -A /run/zerosim/targets") == ""
+    node.succeed("systemctl start zerosim-target@spare")
+    node.wait_for(lambda: scrape(node)["zerosim_targets"] == 2)
+    node.succeed("systemctl kill --signal=KILL zerosim-target@spare")
+    node.wait_for(lambda: scrape(node)["zerosim_targets"] == 1)
+    assert not [name for name in scrape(node) if "spare" in name]
+    assert node.succeed("ls -A /run/zerosim/targets | wc -l") == "1"
+    spare = node.targets()["spare"]
+    assert (spare["state"], spare["last_outcome"]) == ("failed", "lost")
+    node.succeed("systemctl reset-failed zerosim-target@spare")

@@ -1,5 +1,7 @@
 """Declared targets, as settings/targets.toml has them and as settings/changed.toml does."""
 
+import pytest
+
 from framework.zerosim import GIB, MIB
 
 KEPT = "zerosim-target@kept"
@@ -31,7 +33,7 @@ def test_only_members_start_and_stop_targets_and_nothing_else(node):
     node.fail(f"{systemctl} stop {KEPT}", user="bob")
     node.fail(f"{systemctl} stop zerosim-monitor", user="alice")
     node.succeed(f"{systemctl} start zerosim-target@removed", user="alice")
-    assert states(node)["removed"] != "stopped"
+    assert states(node)["removed"] in ("booting", "running")
 
 
 def test_a_name_that_is_not_declared_is_refused(node):
@@ -45,7 +47,7 @@ def test_a_rebuild_starts_new_targets_stops_removed_ones_and_leaves_the_rest(nod
     status = node.status()
     added, kept, spare = status["targets"]
     assert (added["name"], spare["state"]) == ("added", "stopped")
-    assert added["state"] != "stopped"
+    assert added["state"] in ("booting", "running")
     assert node.unit("zerosim-target@removed", "ActiveState") == "inactive"
     assert (kept["pid"], kept["memory_bytes"], kept["restart_pending"]) == (before, GIB, True)
     assert "restart pending" in node.succeed("0sim status", user="alice")
@@ -69,3 +71,24 @@ def test_the_next_start_has_the_new_settings(node):
     node.succeed(f"systemctl start {KEPT}")
     kept = node.targets()["kept"]
     assert (kept["memory_bytes"], kept["restart_pending"]) == (2 * GIB, False)
+
+
+@pytest.mark.soak
+def test_a_pinned_target_keeps_to_its_cpu(boot):
+    with boot("targets", cpus=2) as node:
+        pid = node.wait_for_target("kept")["pid"]
+
+        def allowed(process):
+            lines = node.succeed(f"grep -h Cpus_allowed_list /proc/{process}/task/*/status")
+            return {line.split()[1] for line in lines.splitlines()}
+
+        assert (allowed(pid), allowed(f"$(pgrep --parent {pid})")) == ({"0-1"}, {"0"})
+
+
+@pytest.mark.soak
+def test_a_shutdown_ends_the_targets_before_it_turns_swap_off(boot):
+    with boot("targets", params="systemd.journald.forward_to_console=1") as node:
+        node.wait_for_target("kept")
+        node.reboot()
+        log = node.console.read_text(errors="replace")
+        assert log.index("interrupted by SIGTERM") < log.index("Deactivating swap")

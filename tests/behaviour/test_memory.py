@@ -10,6 +10,8 @@ def total_memory(run):
     return int(run.stdout.split(b"Mem:")[1].split()[0])
 
 
+# `make test` has this with no disk, in tests/appliance.
+@pytest.mark.soak
 def test_128g_boots_on_1g(zerosim):
     run = zerosim.run("-m", "128G", "--platform-memory", "1G", "--", "free", "-b").ok()
     assert 125 * GIB < total_memory(run) <= 128 * GIB

@@ -21,7 +21,7 @@ def quoted(path):
 
 
 class EmbeddedNode(Node):
-    """`spec` is a table of nodes.toml. It may also have `address_bits` and `params`."""
+    """`spec` is a table of nodes.toml. It may also have `address_bits`, `cpus` and `params`."""
 
     def __init__(self, spec, kernel, root, lib, folder):
         self.console = folder / "console.log"
@@ -35,6 +35,7 @@ class EmbeddedNode(Node):
             *("-chardev", f"file,id=log,append=on,path={quoted(self.console)}"),
             *("-serial", "chardev:log", "-device", "virtio-serial-pci"),
         ]
+        self.args += ["-smp", str(spec.get("cpus", 1))]
         if spec["exact"]:
             self.args += ["-icount", "shift=0"]
         params.append(f"tsc_early_khz={1_000_000 if spec['exact'] else tsc_khz(lib)}")

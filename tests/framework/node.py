@@ -70,7 +70,7 @@ class Node:
     def wait_for_target(self, name):
         def running():
             target = self.targets()[name]
-            assert target["state"] != "stopped", self.log(f"zerosim-target@{name}")
+            assert target["pid"], self.log(f"zerosim-target@{name}")
             return target["state"] == "running" and target
 
         return self.wait_for(running)

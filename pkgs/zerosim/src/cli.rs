@@ -65,9 +65,9 @@ pub enum Command {
 pub enum Internal {
     /// Run the target that the 0sim outside this embedded platform asks for
     Serve(View),
-    /// Set up swap or grow it, on this disk or else as the settings say
+    /// Set up or grow swap as the settings say, or else on this blank disk
     SwapOn {
-        #[arg(long, env = "ZEROSIM_SWAP_DISK")]
+        #[arg(long, env = "ZEROSIM_SWAP_DISK", requires = "size")]
         disk: Option<PathBuf>,
         /// The volume's virtual size
         #[arg(long, env = "ZEROSIM_SWAP_SIZE", requires = "disk")]

@@ -22,12 +22,6 @@ impl Cpus {
     }
 }
 
-impl From<Vec<usize>> for Cpus {
-    fn from(cpus: Vec<usize>) -> Self {
-        Self(cpus.into_iter().collect())
-    }
-}
-
 /// As Linux writes them: `0,4-7`.
 impl FromStr for Cpus {
     type Err = String;
@@ -56,7 +50,7 @@ mod tests {
 
     #[test]
     fn lists_have_numbers_and_ranges() {
-        assert_eq!("5, 0-2,1\n".parse(), Ok(Cpus::from(vec![0, 1, 2, 5])));
+        assert_eq!("5, 0-2,1\n".parse(), Ok(Cpus([0, 1, 2, 5].into())));
         for text in ["", "1,", "3-1", "-1", "0-99999999999", "all"] {
             assert!(text.parse::<Cpus>().is_err(), "{text}");
         }

@@ -59,8 +59,10 @@ fn internal(command: Internal) -> Result<u8> {
     match command {
         Internal::RunDeclared { name } => return units::run_declared(&name),
         Internal::Serve(view) => session::serve_port(&view)?,
-        Internal::SwapOn { disk: None, .. } => units::swap_on()?,
-        Internal::SwapOn { disk, size } => swap::start(disk.as_deref(), size.map(|s| s.0), false)?,
+        Internal::SwapOn { disk: Some(disk), size: Some(size) } => {
+            swap::start_on_blank(&disk, size.0)?
+        }
+        Internal::SwapOn { .. } => units::swap_on()?,
         Internal::Reconcile => units::reconcile()?,
         Internal::Monitor => monitor::run()?,
     }

@@ -110,6 +110,7 @@ impl Trial {
     fn kernel(&self) -> Result<String> {
         let [kernel, pool, codec] = ["kernel", "zswap_pool", "zswap_compressor"]
             .map(|name| self.result["platform"][name].as_str().unwrap_or_default());
+        ensure!(!kernel.is_empty(), self.failure.clone().unwrap_or_default());
         let text = format!("Linux {kernel}, zswap with {pool} and {codec}");
         ensure!((pool, codec) == ("ztier", "stride"), "{text}, not ztier and stride");
         Ok(text)

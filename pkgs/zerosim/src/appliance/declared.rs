@@ -142,7 +142,8 @@ impl Target {
         args.platform.engine = EngineChoice::Host;
         args.memory = setting("memory", &self.memory, str::parse)?.unwrap_or(args.memory);
         args.cpus = self.cpus.unwrap_or(args.cpus);
-        args.pin = Some(self.pin.clone().into()).filter(|_| !self.pin.is_empty());
+        let pin: Vec<_> = self.pin.iter().map(usize::to_string).collect();
+        args.pin = setting("pin", &(!pin.is_empty()).then(|| pin.join(",")), str::parse)?;
         args.kernel = self.kernel.clone();
         args.append = vec![self.append.clone()];
         for feature in &self.cpu_features {
@@ -167,8 +168,11 @@ impl Target {
         limits::memory_slot().check_size("a target", args.memory.0, limits::MIN_TARGET)?;
         preflight::check_anywhere(&args)?;
         for (key, path) in [("kernel", &self.kernel), ("directory", &self.directory)] {
-            if let Some(path) = path.as_ref().filter(|path| !path.is_absolute()) {
-                bail!("{key} = {path:?} must start with /");
+            let Some(path) = path else { continue };
+            ensure!(path.is_absolute(), "{key} = {path:?} must start with /");
+            let is_hidden = |folder: &&str| path.starts_with(folder) && path != Path::new(folder);
+            if let Some(folder) = ["/tmp", "/var/tmp"].into_iter().find(is_hidden) {
+                bail!("{key} = {path:?} cannot work: a declared target has its own {folder}");
             }
         }
         for name in self.environment.keys() {
@@ -217,6 +221,8 @@ mod tests {
             ("[targets.a]\nmemroy = '1G'", "unknown field `memroy`"),
             ("[targets.a]\ncpus = 2", "2 vCPUs cannot work"),
             ("[targets.a]\ncpus = 2\nclock = 'Host'\npin = [3, 3]", "2 vCPUs cannot work: --pin"),
+            ("[targets.a]\npin = [1, 5000]", "pin = \"1,5000\": expected CPU numbers below"),
+            ("[targets.a]\ndirectory = '/tmp/work'", "has its own /tmp"),
             ("[targets.a]\nwindow = '1M'", "a window of 1M"),
             ("[targets.a]\nkernel = 'bzImage'", "must start with /"),
             ("[targets.a]\ncommand = ['ls']\nworkload = 'touch'", "both a command and a workload"),

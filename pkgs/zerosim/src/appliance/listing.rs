@@ -4,23 +4,20 @@
 //! member of the group can write one, and root reads them, so a reader trusts none of it.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
-use zerosim_shared::size::MIB;
 
 use super::declared::{self, Declared};
-use super::{LISTINGS_DIR, publish};
+use super::{LISTINGS_DIR, open_folder, publish, read_untrusted};
 use crate::cli;
 use crate::result::Record;
 
 const FILE: &str = "run.json";
-/// Above the largest settings file, of which an entry may hold a copy.
-const MAX_BYTES: u64 = 32 * MIB;
 
 /// A run may outlive an upgrade of its readers, so a new field needs a default.
 #[derive(Default, Serialize, Deserialize)]
@@ -104,16 +101,13 @@ fn running_in(listings: &Path) -> io::Result<Vec<Entry>> {
 }
 
 fn read(path: &Path) -> Option<Entry> {
-    let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
-    let folder = File::options().read(true).custom_flags(flags).open(path).ok()?;
+    let folder = open_folder(path)?;
     // The file comes after the lock, so a folder that has it and is not locked is dead.
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::openat(&folder, FILE, flags, Mode::empty()).ok()?);
+    let entry: Entry = read_untrusted(&folder, FILE)?;
     if flock(&folder, FlockOperation::NonBlockingLockShared).is_ok() {
         let _ = fs::remove_dir_all(path);
         return None;
     }
-    let entry: Entry = serde_json::from_reader(io::BufReader::new(file.take(MAX_BYTES))).ok()?;
     cli::name(&entry.name).is_ok().then_some(entry)
 }
 

@@ -11,7 +11,7 @@ use zerosim_shared::size::Size;
 
 use super::declared::Declared;
 use super::listing::{self, Entry};
-use super::{RESULTS_DIR, SETTINGS_FILE};
+use super::{RESULTS_DIR, SETTINGS_FILE, open_folder, read_untrusted, units};
 use crate::limits::Refusal;
 use crate::swap::{self, Fill};
 
@@ -78,9 +78,10 @@ pub fn run(json: bool) -> Result<()> {
         Declared::default()
     });
     let mut targets: Vec<_> = running.iter().map(|entry| live(entry, &declared)).collect();
+    let failed = units::in_states("failed").unwrap_or_default();
     for (name, settings) in &declared.targets {
         if !running.iter().any(|entry| entry.declared.is_some() && entry.name == *name) {
-            targets.push(stopped(name, settings.to_args(name)?.memory.0));
+            targets.push(stopped(name, settings.to_args(name)?.memory.0, failed.contains(name)));
         }
     }
     targets.sort_by(|a, b| a.name.cmp(&b.name));
@@ -106,18 +107,21 @@ fn live(entry: &Entry, declared: &Declared) -> Target {
     }
 }
 
-fn stopped(name: &str, memory_bytes: u64) -> Target {
+fn stopped(name: &str, memory_bytes: u64, failed: bool) -> Target {
     // Results are named by their time.
     let results = fs::read_dir(Path::new(RESULTS_DIR).join(name)).into_iter().flatten().flatten();
     let last = results.map(|entry| entry.path()).filter(|p| p.join("result.json").is_file()).max();
     let outcome = |folder: &Path| {
-        let record: serde_json::Value =
-            serde_json::from_slice(&fs::read(folder.join("result.json")).ok()?).ok()?;
-        Some(record["outcome"].as_str()?.escape_default().to_string())
+        let record: serde_json::Value = read_untrusted(&open_folder(folder)?, "result.json")?;
+        Some(match record["outcome"].as_str()? {
+            // It never got to say how it ended.
+            "running" => "lost".into(),
+            outcome => outcome.escape_default().to_string(),
+        })
     };
     Target {
         name: name.into(),
-        state: "stopped",
+        state: if failed { "failed" } else { "stopped" },
         declared: true,
         memory_bytes,
         last_outcome: last.as_deref().and_then(outcome),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use toml::{Table, Value};
 use zerosim_shared::size::{MIB, Size};
 
@@ -18,23 +18,15 @@ pub fn read(path: &Path) -> Result<Table> {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Table> {
-    let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n");
+    // A byte order mark overrides the encoding.
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!malformed, "it is not in {}", encoding.name());
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // TOML's own message quotes the line, which may be the whole file.
-    text.trim_start_matches('\u{feff}').parse().map_err(|error: toml::de::Error| {
-        let before = text.trim_start_matches('\u{feff}').as_bytes().iter();
-        let line = before.take(error.span().map_or(0, |span| span.start)).filter(|&&b| b == b'\n');
-        anyhow!("line {}: {}", line.count() + 1, error.message())
+    text.parse().map_err(|error: toml::de::Error| {
+        let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+        anyhow!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, error.message())
     })
-}
-
-fn decode(bytes: &[u8]) -> Result<String> {
-    let unit = match bytes {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.into()).context("it is not in UTF-8"),
-    };
-    let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-    String::from_utf16(&units).context("it is not in UTF-16")
 }
 
 /// A table whose keys are ours, with each spelt as in `cpu-features`.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use sd_notify::NotifyState;
 
 use super::declared::Declared;
 use super::{RESULTS_DIR, SETTINGS_FILE};
@@ -13,7 +14,7 @@ use crate::result::ResultDir;
 use crate::tool::call;
 use crate::{run, swap};
 
-/// Has a file for each target that has had its automatic start since boot.
+/// Has a file for each target that has started since boot.
 const STARTED_DIR: &str = "/run/zerosim/started";
 
 pub fn swap_on() -> Result<()> {
@@ -24,7 +25,7 @@ pub fn swap_on() -> Result<()> {
 pub fn run_declared(name: &str) -> Result<u8> {
     let declared = Declared::read(SETTINGS_FILE)?;
     let target = declared.targets.get(name).ok_or_else(|| Refusal::NotDeclared(name.into()))?;
-    if swap::devices().is_empty() {
+    if !swap::devices().iter().any(|device| device.is_thin() || device.is_ram()) {
         return Err(Refusal::NoSwap.into());
     }
     if let Some(directory) = &target.directory {
@@ -32,17 +33,19 @@ pub fn run_declared(name: &str) -> Result<u8> {
             .map_err(|error| Refusal::NoDirectory(directory.clone(), error))?;
     }
     let out = Path::new(RESULTS_DIR).join(name).join(ResultDir::new_name(None));
-    run::run_declared(&target.to_args(name)?, target, &out)
+    run::run_declared(&target.to_args(name)?, target, &out, || {
+        let _ = fs::write(Path::new(STARTED_DIR).join(name), "");
+        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+    })
 }
 
 /// Stops the targets that are no longer declared, and starts those that are new. One that has
 /// ended, or was stopped by hand, stays so.
 pub fn reconcile() -> Result<()> {
     let declared = Declared::read(SETTINGS_FILE)?.targets;
-    let list = ["list-units", "--plain", "--full", "--no-legend", &unit("*")];
-    for line in call(Command::new("systemctl").args(list))?.lines() {
-        let unit = line.split_whitespace().next().unwrap_or_default();
-        if !declared.keys().any(|name| self::unit(name) == unit) {
+    for name in in_states("active,activating,failed")? {
+        let unit = &unit(&name);
+        if !declared.contains_key(&name) {
             eprintln!("Stopping {unit}, which is no longer declared");
             call(Command::new("systemctl").args(["stop", unit]))?;
             // This fails if it has not, as systemd has then forgotten it.
@@ -50,21 +53,17 @@ pub fn reconcile() -> Result<()> {
         }
     }
 
-    let wanted = |name: &str| declared.get(name).is_some_and(|target| target.autostart());
-    fs::create_dir_all(STARTED_DIR).with_context(|| format!("cannot create {STARTED_DIR}"))?;
-    for mark in fs::read_dir(STARTED_DIR)?.flatten() {
-        if !wanted(&mark.file_name().to_string_lossy()) {
+    let marks = fs::read_dir(STARTED_DIR).with_context(|| format!("cannot read {STARTED_DIR}"))?;
+    for mark in marks.flatten() {
+        if !declared.contains_key(&*mark.file_name().to_string_lossy()) {
             fs::remove_file(mark.path())?;
         }
     }
     let mut failed = Vec::new();
-    for name in declared.keys().filter(|name| wanted(name)) {
-        let mark = Path::new(STARTED_DIR).join(name);
-        if !mark.exists() {
-            match call(Command::new("systemctl").args(["start", &unit(name)])) {
-                Ok(_) => fs::write(mark, "")?,
-                Err(_) => failed.push(unit(name)),
-            }
+    for (name, _) in declared.iter().filter(|(_, target)| target.autostart()) {
+        let is_new = !Path::new(STARTED_DIR).join(name).exists();
+        if is_new && call(Command::new("systemctl").args(["start", &unit(name)])).is_err() {
+            failed.push(unit(name));
         }
     }
     ensure!(
@@ -73,6 +72,15 @@ pub fn reconcile() -> Result<()> {
         failed.join(" ")
     );
     Ok(())
+}
+
+/// The targets whose units are in one of these states, separated by commas.
+pub fn in_states(states: &str) -> Result<Vec<String>> {
+    let list = ["list-units", "--plain", "--full", "--no-legend", "--state", states, &unit("*")];
+    let name = |line: &str| {
+        Some(line.split_whitespace().next()?.split_once('@')?.1.strip_suffix(".service")?.into())
+    };
+    Ok(call(Command::new("systemctl").args(list))?.lines().filter_map(name).collect())
 }
 
 fn unit(name: &str) -> String {

@@ -36,17 +36,22 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     } else if args.command.is_empty() && args.workload.is_none() {
         settings.job.terminal = stdio::terminal_size();
     }
-    start(args, &machine, &settings, install, &out, None)
+    start(args, &machine, &settings, install, &out, None, || {})
 }
 
-/// Runs a target as a systemd service.
-pub fn run_declared(args: &RunArgs, target: &declared::Target, out: &Path) -> Result<u8> {
+/// Runs a target of the settings file. Calls `accepted` once nothing more can be refused.
+pub fn run_declared(
+    args: &RunArgs,
+    target: &declared::Target,
+    out: &Path,
+    accepted: impl FnOnce(),
+) -> Result<u8> {
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(args, &machine, &install)?;
     let env = &mut settings.job.env;
     env.retain(|(name, _)| !target.environment.keys().any(|declared| name == declared.as_str()));
     env.extend(target.environment.iter().map(|(name, value)| (name.into(), value.into())));
-    start(args, &machine, &settings, install, out, Some(target))
+    start(args, &machine, &settings, install, out, Some(target), accepted)
 }
 
 fn start(
@@ -56,6 +61,7 @@ fn start(
     install: Install,
     out: &Path,
     declared: Option<&declared::Target>,
+    accepted: impl FnOnce(),
 ) -> Result<u8> {
     let launcher = Launcher::prepare(&settings.platform, install)?;
     // From here on there is a result to finish, whatever signal comes.
@@ -69,10 +75,7 @@ fn start(
             Err(error) => record.warnings.push(format!("0sim status cannot list it: {error}")),
         }
     }
-    if declared.is_some() {
-        // Nothing has been refused, so the start counts as a success.
-        let _ = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
-    }
+    accepted();
     supervise::run(args, settings, launcher, inbox, &dir, record, listing)
 }
 

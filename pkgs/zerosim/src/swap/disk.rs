@@ -48,20 +48,35 @@ impl Disk {
     /// Reads the disk, and refuses one that holds anything but our swap, unless `wipe` is set.
     pub fn inspect(&self, wipe: bool) -> Result<Contents> {
         let name = self.name.display();
+        let is_blank = self.is_blank()?;
+        let found = match &super::signatures(&self.device)?[..] {
+            [] if is_blank => return Ok(Contents::Blank),
+            [] => "data of no known kind".into(),
+            [only] if only == "LVM2_member" => match thin::foreign_contents(self)? {
+                Some(found) => found,
+                None => return Ok(Contents::Ours),
+            },
+            [first, ..] => first.clone(),
+        };
+        ensure!(wipe, "{name} holds {found}, and was left alone; set swap.wipe to destroy that");
+        Ok(Contents::ToWipe)
+    }
+
+    pub fn is_blank(&self) -> Result<bool> {
+        let name = self.name.display();
         let mut file = File::open(&self.device).with_context(|| format!("cannot read {name}"))?;
         let size = Size(file.seek(SeekFrom::End(0))?);
         ensure!(size.0 >= MIN_DISK, "{name} has {size}, and swap needs {}", Size(MIN_DISK));
-        if is_blank(&file, size.0).with_context(|| format!("cannot read {name}"))? {
-            return Ok(Contents::Blank);
-        }
-        let list = ["--noheadings", "--output", "TYPE"];
-        let signatures = call(Command::new("wipefs").args(list).arg(&self.device))?;
-        let found = signatures.lines().next().unwrap_or("data of no known kind");
-        if found == "LVM2_member" && thin::is_ours(self)? {
-            return Ok(Contents::Ours);
-        }
-        ensure!(wipe, "{name} holds {found}, and was left alone; set swap.wipe to destroy that");
-        Ok(Contents::ToWipe)
+        is_blank(&file, size.0).with_context(|| format!("cannot read {name}"))
+    }
+
+    /// Whether another device, such as a volume, is active on it.
+    pub fn is_held(&self) -> bool {
+        fs::read_dir(self.sysfs().join("holders")).is_ok_and(|mut holders| holders.next().is_some())
+    }
+
+    fn sysfs(&self) -> PathBuf {
+        Path::new("/sys/class/block").join(self.device.file_name().unwrap_or_default())
     }
 
     pub fn wipe(&self) -> Result<()> {
@@ -76,14 +91,14 @@ impl Disk {
 
     /// A volume inherits this, and swap gives space back only to a disk that does not rotate.
     pub fn deny_rotation(&self) -> Result<()> {
-        let entry = Path::new("/sys/class/block").join(self.device.file_name().unwrap_or_default());
+        let entry = self.sysfs();
         let whole = if entry.join("partition").exists() { entry.join("..") } else { entry };
         let flag = whole.join("queue/rotational");
         fs::write(&flag, "0").with_context(|| format!("cannot set {}", flag.display()))
     }
 }
 
-/// Signatures lie near either end. Data that has none, as when it is encrypted, lies all over.
+/// Headers lie near either end. Data that has none, as when it is encrypted, lies all over.
 fn is_blank(file: &File, size: u64) -> std::io::Result<bool> {
     let probes = (1..PROBES).map(|index| (size / PROBES * index, 4096));
     for (offset, length) in [(0, MIB), (size - MIB, MIB)].into_iter().chain(probes) {

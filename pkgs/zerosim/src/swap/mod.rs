@@ -12,7 +12,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use zerosim_shared::procfs::Counters;
 use zerosim_shared::size::{GIB, MIB, TIB};
 
@@ -28,6 +28,7 @@ const MAX_SIZE_PER_RAM: u64 = 256;
 /// LVM rounds a volume up, and swap keeps a page of it. A difference below this is not growth.
 const MIN_GROWTH: u64 = 16 * MIB;
 
+const WRITEBACK: &str = "/sys/fs/cgroup/memory.zswap.writeback";
 const CANNOT_MOVE: &str = "swap is already set up elsewhere, and moves only at a reboot";
 
 pub struct Device {
@@ -77,15 +78,37 @@ pub fn start(disk: Option<&Path>, size: Option<u64>, wipe: bool) -> Result<()> {
         let disk = disk::Disk::find(path)?;
         let contents = disk.inspect(wipe)?;
         ensure!(in_ram.is_empty(), CANNOT_MOVE);
+        allow_writeback(true)?;
         thin::start(&disk, contents, &thin, growth)
     } else {
         ensure!(thin.is_empty(), CANNOT_MOVE);
+        allow_writeback(false)?;
         ram::start(in_ram.len(), growth)
     }
 }
 
-/// Swap takes the first `bytes` of the device, and gives back what it frees.
+/// For an embedded platform, whose disk is new and its only one. Each check would slow every run.
+pub fn start_on_blank(path: &Path, size: u64) -> Result<()> {
+    let disk = disk::Disk::find(path)?;
+    ensure!(disk.is_blank()?, "{} is not blank", path.display());
+    thin::create(&disk, size)
+}
+
+/// Whether anything may be written to swap: from zswap, or after zswap has rejected it.
+fn allow_writeback(allow: bool) -> Result<()> {
+    fs::write(WRITEBACK, u8::from(allow).to_string())
+        .with_context(|| format!("cannot set {WRITEBACK}"))
+}
+
+/// The kinds of file system, partition table and the like that a device has.
+fn signatures(device: &Path) -> Result<Vec<String>> {
+    let types = call(Command::new("wipefs").args(["--noheadings", "--output=TYPE"]).arg(device))?;
+    Ok(types.split_whitespace().map(String::from).collect())
+}
+
+/// Swap takes the first `bytes` of the device, and gives back what it frees. It comes before any
+/// swap of the machine's own.
 fn swap_on(device: &str, bytes: u64) -> Result<()> {
     call(Command::new("mkswap").args([device, &(bytes >> 10).to_string()]))?;
-    call(Command::new("swapon").args(["--discard=pages", device])).map(drop)
+    call(Command::new("swapon").args(["--discard=pages", "--priority=100", device])).map(drop)
 }

@@ -7,23 +7,19 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use zerosim_shared::size::Size;
 
 use crate::tool::call;
 
 pub const DISKS: &str = "/dev/ram";
 
-const SETTINGS: [(&str, &str); 2] = [
-    ("/sys/fs/cgroup/memory.zswap.writeback", "0"),
-    // A full pool has nowhere to spill. With zswap's metadata, this leaves room for one window.
-    ("/sys/module/zswap/parameters/max_pool_percent", "35"),
-];
+const POOL_LIMIT: &str = "/sys/module/zswap/parameters/max_pool_percent";
+/// A full pool has nowhere to spill. With zswap's metadata, this leaves room for one window.
+const POOL_PERCENT: &str = "35";
 
 pub fn start(in_use: usize, growth: Option<u64>) -> Result<()> {
-    for (path, value) in SETTINGS {
-        fs::write(path, value).with_context(|| format!("cannot set {path}"))?;
-    }
+    fs::write(POOL_LIMIT, POOL_PERCENT).with_context(|| format!("cannot set {POOL_LIMIT}"))?;
     let Some(bytes) = growth else { return Ok(()) };
     if !Path::new("/sys/block/ram0").exists() {
         call(Command::new("modprobe").arg("brd"))?;
@@ -32,5 +28,9 @@ pub fn start(in_use: usize, growth: Option<u64>) -> Result<()> {
         .context("no RAM disk is left to grow onto; a reboot applies the new size")?;
     let room = Size(sectors.trim().parse::<u64>()? * 512);
     ensure!(room.0 >= bytes, "a RAM disk has only {room}; the kernel needs a larger brd.rd_size=");
-    super::swap_on(&format!("{DISKS}{in_use}"), bytes)
+    let device = format!("{DISKS}{in_use}");
+    if let Some(found) = super::signatures(device.as_ref())?.iter().find(|kind| *kind != "swap") {
+        bail!("{device} holds {found}, and was left alone");
+    }
+    super::swap_on(&device, bytes)
 }

@@ -15,10 +15,9 @@ use crate::tool::call;
 /// They are called swap, swap1, swap2...
 pub const VOLUMES: &str = "/dev/mapper/zerosim-swap";
 const POOL_DEVICE: &str = "/dev/mapper/zerosim-pool-tpool";
+/// Tells our group from another of that name.
+const TAG: &str = "zerosim-swap";
 
-/// The tag tells our group from another of that name. Only we activate it, as that has to follow
-/// [`Disk::deny_rotation`].
-const CREATE_GROUP: &str = "vgcreate --yes --addtag zerosim-swap --setautoactivation n zerosim";
 /// A full pool fails a write at once, instead of stalling reclaim for a minute. Swap never reads
 /// what it has not written, so new chunks need no zeroing.
 const NEW_POOL: &str = "--extents 100%FREE --chunksize 128k --zero n --errorwhenfull y \
@@ -31,9 +30,36 @@ fn lvm(disk: &Disk, line: &str) -> Command {
     command
 }
 
-pub fn is_ours(disk: &Disk) -> Result<bool> {
-    let group = call(lvm(disk, "pvs --noheadings -o vg_name,vg_tags").arg(&disk.device))?;
-    Ok(group.split_whitespace().eq(["zerosim", "zerosim-swap"]))
+fn volumes(disk: &Disk) -> Result<Vec<String>> {
+    let names = call(&mut lvm(disk, "lvs --noheadings -o lv_name zerosim"))?;
+    Ok(names.split_whitespace().map(String::from).collect())
+}
+
+fn is_our_volume(name: &str) -> bool {
+    let number = name.strip_prefix("swap");
+    name == "pool" || number.is_some_and(|number| number.bytes().all(|b| b.is_ascii_digit()))
+}
+
+/// What a disk with an LVM label holds that is not ours, if anything.
+pub fn foreign_contents(disk: &Disk) -> Result<Option<String>> {
+    let group = call(lvm(disk, "pvs --noheadings -o vg_name,vg_tags,pv_count").arg(&disk.device))?;
+    Ok(match group.split_whitespace().collect::<Vec<_>>()[..] {
+        ["zerosim", TAG, "1"] => {
+            let other = volumes(disk)?.into_iter().find(|name| !is_our_volume(name));
+            other.map(|name| format!("the LVM volume {name}"))
+        }
+        [name, _, ..] => Some(format!("the LVM group {name}")),
+        _ => Some("an LVM label".into()),
+    })
+}
+
+/// Sets up a pool and one volume on a disk with no group.
+pub fn create(disk: &Disk, bytes: u64) -> Result<()> {
+    disk.deny_rotation()?;
+    // Only we activate it, as that has to follow the line above.
+    let line = format!("vgcreate --addtag {TAG} --setautoactivation n zerosim");
+    call(lvm(disk, &line).arg(&disk.device))?;
+    add_volume(disk, "", bytes, NEW_POOL)
 }
 
 pub fn start(
@@ -42,56 +68,60 @@ pub fn start(
     in_use: &[Device],
     growth: Option<u64>,
 ) -> Result<()> {
-    let volumes = match contents {
-        Contents::Ours => call(&mut lvm(disk, "lvs --noheadings -o lv_name,lv_active zerosim"))?,
-        _ => String::new(),
-    };
-    let volumes: Vec<Vec<_>> = volumes.lines().map(|l| l.split_whitespace().collect()).collect();
-    let pool = volumes.iter().find(|fields| fields.first() == Some(&"pool"));
-    let is_active = pool.is_some_and(|fields| fields.get(1) == Some(&"active"));
-    ensure!(is_active || !Path::new(POOL_DEVICE).exists(), CANNOT_MOVE);
-
-    if contents == Contents::ToWipe {
-        disk.wipe()?;
+    let is_here = contents == Contents::Ours && disk.is_held();
+    if !is_here {
+        check_name_is_free(disk)?;
+        ensure!(!Path::new(POOL_DEVICE).exists(), CANNOT_MOVE);
     }
+    match (contents, in_use, growth) {
+        (Contents::Ours, [_, ..], _) => grow(disk, in_use, growth),
+        (_, _, None) => Ok(()),
+        (Contents::Ours, [], Some(bytes)) => renew(disk, bytes),
+        (Contents::Blank, _, Some(bytes)) => create(disk, bytes),
+        (Contents::ToWipe, _, Some(bytes)) => disk.wipe().and_then(|()| create(disk, bytes)),
+    }
+}
+
+/// With a second group of our name, its owner could no longer address the first.
+fn check_name_is_free(disk: &Disk) -> Result<()> {
+    let line = "pvs --noheadings --select vg_name=zerosim -o pv_name,vg_tags";
+    for row in call(Command::new("lvm").args(line.split(' ')))?.lines() {
+        let mut fields = row.split_whitespace();
+        let (other, tags) = (Path::new(fields.next().unwrap_or_default()), fields.next());
+        ensure!(
+            tags == Some(TAG) || other.canonicalize().is_ok_and(|other| other == disk.device),
+            "{} holds another LVM group called zerosim; rename that with vgrename",
+            other.display()
+        );
+    }
+    Ok(())
+}
+
+/// Swap holds nothing from one boot to the next. So the pool is made anew, and it does not matter
+/// what a power cut has done to the old one.
+fn renew(disk: &Disk, bytes: u64) -> Result<()> {
     disk.deny_rotation()?;
-    if contents != Contents::Ours {
-        call(lvm(disk, CREATE_GROUP).arg(&disk.device))?;
-    }
-    if pool.is_some() {
-        // Swap from an earlier boot holds nothing, but has kept its space in the pool.
-        for name in volumes.iter().filter_map(|fields| fields.first()) {
-            if volume_path(name).is_some_and(|path| in_use.iter().all(|used| used.path != path)) {
-                call(&mut lvm(disk, &format!("lvremove --yes zerosim/{name}")))?;
-            }
-        }
-        grow_pool(disk)?;
-    }
-
-    let Some(bytes) = growth else { return Ok(()) };
-    let mut suffixes = [String::new()].into_iter().chain((1..).map(|n: u32| n.to_string()));
-    let is_free =
-        |suffix: &String| in_use.iter().all(|used| used.path != VOLUMES.to_owned() + suffix);
-    let suffix = suffixes.find(is_free).unwrap_or_default();
-    let pool_options = if pool.is_some() { "" } else { NEW_POOL };
-    let volume = format!("--type thin --name swap{suffix} --virtualsize {bytes}b --thinpool pool");
-    call(&mut lvm(disk, &format!("lvcreate --yes {volume} {pool_options} zerosim")))?;
-    super::swap_on(&format!("{VOLUMES}{suffix}"), bytes)
+    call(&mut lvm(disk, "lvremove --yes --force --force zerosim"))?;
+    call(lvm(disk, "pvresize").arg(&disk.device))?;
+    add_volume(disk, "", bytes, NEW_POOL)
 }
 
-/// Of a volume that is one of ours.
-fn volume_path(name: &str) -> Option<String> {
-    let number = name.strip_prefix("swap")?;
-    number.bytes().all(|byte| byte.is_ascii_digit()).then(|| format!("{VOLUMES}{number}"))
-}
-
-/// Takes whatever the disk has gained.
-fn grow_pool(disk: &Disk) -> Result<()> {
+/// Takes whatever the disk has gained, and adds a volume for `growth`.
+fn grow(disk: &Disk, in_use: &[Device], growth: Option<u64>) -> Result<()> {
     call(lvm(disk, "pvresize").arg(&disk.device))?;
     if call(&mut lvm(disk, "vgs --noheadings -o vg_free_count zerosim"))?.trim() != "0" {
         call(&mut lvm(disk, "lvextend --extents +100%FREE zerosim/pool"))?;
     }
-    Ok(())
+    let Some(bytes) = growth else { return Ok(()) };
+    let names = volumes(disk)?;
+    let number = (in_use.len()..).find(|number| !names.contains(&format!("swap{number}")));
+    add_volume(disk, &number.unwrap_or_default().to_string(), bytes, "")
+}
+
+fn add_volume(disk: &Disk, suffix: &str, bytes: u64, pool_options: &str) -> Result<()> {
+    let volume = format!("--type thin --name swap{suffix} --virtualsize {bytes}b --thinpool pool");
+    call(&mut lvm(disk, &format!("lvcreate --yes {volume} {pool_options} zerosim")))?;
+    super::swap_on(&format!("{VOLUMES}{suffix}"), bytes)
 }
 
 /// How full the pool is.
@@ -140,8 +170,8 @@ mod tests {
     }
 
     #[test]
-    fn only_our_own_volumes_are_ever_removed() {
-        assert_eq!(volume_path("swap2").as_deref(), Some("/dev/mapper/zerosim-swap2"));
-        assert_eq!(["pool", "swapfile", "data"].map(volume_path), [None, None, None]);
+    fn volumes_are_ours_by_their_whole_name() {
+        assert_eq!(["pool", "swap", "swap12"].map(is_our_volume), [true; 3]);
+        assert_eq!(["pool2", "swapfile", "data"].map(is_our_volume), [false; 3]);
     }
 }
