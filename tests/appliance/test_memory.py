@@ -6,6 +6,8 @@ import pytest
 
 from framework.zerosim import GIB
 
+FILL = "dd if=/dev/urandom of=/dev/null bs=2G count=1 iflag=fullblock"
+
 
 def run(node, options):
     """The status, the command's output and the result of a member's run."""
@@ -27,11 +29,10 @@ def test_128g_boots_on_1g_and_nothing_is_written_to_swap(node):
 
 @pytest.mark.soak
 def test_what_does_not_compress_ends_the_run_and_not_the_platform(node):
-    status, output, result = run(node, "-m 16G --append quiet --workload verify")
+    status, output, result = run(node, f"-m 4G --append quiet -- {FILL}")
     assert (status, result["outcome"]) == (125, "out-of-budget"), output
     assert result["memory"]["spilled_bytes"] == 0
-    # The kernel reports the kill with a trace.
-    node.succeed("dmesg --clear")
+    assert node.succeed("grep oom_kill /proc/vmstat") == "oom_kill 0"
     node.wait_for_boot()
 
 

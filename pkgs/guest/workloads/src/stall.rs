@@ -3,29 +3,28 @@
 //! The RTC runs on the platform's time, so a jump in it marks the stop. Two reads of the TSC
 //! enclose the two reads of the RTC that the jump lies between.
 
-use std::arch::asm;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
 use zerosim_shared::tsc::{self, Rate};
 
 use crate::report::metric;
 
-const INDEX_PORT: u16 = 0x70;
-const DATA_PORT: u16 = 0x71;
+const INDEX_PORT: u64 = 0x70;
+const DATA_PORT: u64 = 0x71;
 /// In seconds. A busy platform may keep the target waiting for less than this.
 const SHORTEST_STOP: u8 = 4;
 
 pub fn run() -> Result<()> {
-    // SAFETY: the call takes no pointer.
-    if unsafe { libc::ioperm(INDEX_PORT.into(), 2, 1) } != 0 {
-        return Err(io::Error::last_os_error()).context("cannot reach the RTC");
-    }
+    let ports = File::options().read(true).write(true).open("/dev/port");
+    let ports = ports.context("cannot reach the RTC through /dev/port")?;
     let rate = Rate::measure();
-    let (mut start, mut second) = (tsc::now(), rtc_second());
+    let (mut start, mut second) = (tsc::now(), rtc_second(&ports)?);
     metric("tsc_khz", rate.khz());
     loop {
-        let (next_start, next_second) = (tsc::now(), rtc_second());
+        let (next_start, next_second) = (tsc::now(), rtc_second(&ports)?);
         let (end, jump) = (tsc::now(), (next_second + 60 - second) % 60);
         if jump >= SHORTEST_STOP {
             metric("stall_wall_s", jump);
@@ -36,13 +35,10 @@ pub fn run() -> Result<()> {
     }
 }
 
-/// Register 0 has it, in BCD.
-fn rtc_second() -> u8 {
-    let digits: u8;
-    // SAFETY: `run` has been given both ports, and using them touches no memory.
-    unsafe {
-        asm!("out dx, al", in("dx") INDEX_PORT, in("al") 0u8, options(nomem, nostack));
-        asm!("in al, dx", in("dx") DATA_PORT, out("al") digits, options(nomem, nostack));
-    }
-    ((digits >> 4) * 10 + (digits & 0xf)) % 60
+/// Register 0 has it, in BCD. Not by ioperm(2), which faults under QEMU's emulated SVM.
+fn rtc_second(ports: &File) -> io::Result<u8> {
+    let mut digits = [0];
+    ports.write_all_at(&[0], INDEX_PORT)?;
+    ports.read_exact_at(&mut digits, DATA_PORT)?;
+    Ok(((digits[0] >> 4) * 10 + (digits[0] & 0xf)) % 60)
 }

@@ -26,7 +26,7 @@ use crate::plan::target::{CONSOLE_FD, INITRAMFS_FD, PORT_FD, plan};
 use crate::protocol::{Control, Ending, Event, PORT};
 use crate::qemu;
 use crate::settings::{Clock, Target, View};
-use crate::swap::Fill;
+use crate::swap::{self, Device, Fill};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// Looking at the swap disk takes a process. Failed writes count as spilled, so this comes round.
@@ -121,6 +121,7 @@ impl Session {
         let stderr = self.qemu.stderr.take().context("QEMU has no stderr")?;
         let errors = thread::spawn(|| first_lines(stderr));
 
+        let has_no_disk = swap::devices().iter().any(Device::is_ram);
         let mut spill_checked = 0;
         let ending = loop {
             let ending = ending.recv_timeout(SAMPLE_INTERVAL);
@@ -131,6 +132,9 @@ impl Session {
                 break ending;
             }
             self.stall.when_due(&self.qemu)?;
+            if has_no_disk && self.sampler.memory_is_short()? {
+                break Some(Ending::PlatformOutOfMemory);
+            }
             if spilled >= spill_checked + SPILL_PER_CHECK {
                 spill_checked = spilled;
                 if Fill::read().is_some_and(|fill| fill.exhausted) {

@@ -4,12 +4,14 @@ use std::time::Instant;
 use std::{fs, io};
 
 use zerosim_shared::procfs::{self, Counters};
+use zerosim_shared::size::MIB;
 
 use super::opt_in::VirtualClock;
 use crate::protocol::{Facts, PlatformMemory, Sample};
 use crate::swap;
 
 const PAGE: u64 = 4096;
+const MIN_RESERVE: u64 = 64 * MIB;
 
 pub fn facts() -> Facts {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
@@ -69,6 +71,12 @@ impl Sampler {
             spilled_bytes: growth("pswpout") * PAGE,
             unspilled_bytes: growth("pswpin") * PAGE,
         })
+    }
+
+    /// Whether so little memory is left that only a disk could help. Without one, Linux would not
+    /// kill the target, but evict and reread the platform's own programs for ever.
+    pub fn memory_is_short(&self) -> io::Result<bool> {
+        Ok(Counters::meminfo()?.get("MemAvailable") < MIN_RESERVE.max(self.total / 32))
     }
 
     pub fn saw_oom_kill(&self) -> io::Result<bool> {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process};
 
 /// After the command's first output, so that the target is done with sending it.
-const DELAY: Duration = Duration::from_secs(2);
+const DELAY: Duration = Duration::from_millis(200);
 
 pub struct Stall {
     length: Option<Duration>,

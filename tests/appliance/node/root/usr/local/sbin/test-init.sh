@@ -14,6 +14,7 @@ done
 cp "srv/settings/${settings:?}.toml" etc/0sim/platform.toml
 mount --move /dev dev
 pivot_root . mnt
+mount -t proc proc /proc
 
 # Debian's housekeeping would only take time.
 rm -r /etc/systemd/system/timers.target.wants
