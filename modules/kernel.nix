@@ -34,6 +34,8 @@ in
       ++ lib.optionals cfg.shadowPaging [
         "kvm_intel.ept=0"
         "kvm_amd.npt=0"
+        # The cache cuts a device's address down to the CPU's address bits.
+        "kvm.mmio_caching=0"
       ];
   };
 }

@@ -39,10 +39,10 @@ def test_what_does_not_compress_ends_the_run_and_not_the_platform(node):
 @pytest.mark.soak
 def test_shadow_paging_lifts_the_limit_of_the_address_bits(boot):
     narrow = {"address_bits": 36, "memory": 3072}
-    options = "-m 128G --append 'quiet mem=4G' -- true"
+    options = "-m 72G --append quiet -- true"
     with boot("diskless", **narrow) as node:
         assert "36 physical address bits" in node.fail(f"0sim run {options}", "alice")
-    with boot("diskless", params="kvm_amd.npt=0", **narrow) as node:
+    with boot("diskless", params="kvm_amd.npt=0 kvm.mmio_caching=0", **narrow) as node:
         assert "with shadow paging" in node.succeed("0sim doctor", "alice")
         status, output, result = run(node, options)
         assert (status, result["warnings"]) == (0, []), output

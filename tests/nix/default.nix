@@ -193,6 +193,7 @@ let
       "shadow paging can be turned on" = equal (newParams { shadowPaging = true; }) [
         "kvm_intel.ept=0"
         "kvm_amd.npt=0"
+        "kvm.mmio_caching=0"
       ];
       "a zswap option replaces its parameter" = equal (lib.filter (lib.hasPrefix "zswap.max")
         (withOptions { zswap.maxPoolPercent = 35; }).boot.kernelParams

@@ -21,7 +21,7 @@ pub struct Machine {
     pub is_amd: bool,
     pub tsc_khz: u64,
     pub swap: u64,
-    /// Whether KVM does without EPT or NPT, and so is not bound by `address_bits`.
+    /// Whether KVM does without EPT or NPT and its MMIO cache, which are bound by `address_bits`.
     pub shadow_paging: bool,
     pub is_appliance: bool,
     /// Whether it can be a platform itself, or why not.
@@ -57,7 +57,8 @@ impl Machine {
             swap: meminfo.get("SwapTotal"),
             shadow_paging: [("kvm_intel", "ept"), ("kvm_amd", "npt")]
                 .iter()
-                .any(|&(module, name)| kvm == Ok(module) && flag(module, name) == Some(false)),
+                .any(|&(module, name)| kvm == Ok(module) && flag(module, name) == Some(false))
+                && flag("kvm", "mmio_caching") == Some(false),
             is_appliance,
             host,
             nested_kvm: kvm.and_then(probe_nesting),
