@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 SMALL = "0sim run -m 256M --append quiet --out out"
 
 
@@ -43,3 +45,18 @@ def test_anybody_else_is_refused(node):
 
 def test_a_cpu_that_is_not_there_is_refused(node):
     assert "--pin has CPU 9" in node.fail(f"{SMALL} --pin 0,9 -- true", user="alice")
+
+
+@pytest.mark.soak
+def test_roots_qemu_is_not_root_but_reads_roots_files_and_dies_with_0sim(node):
+    node.succeed("mkdir -m 700 /root/own; cd /root/own; echo secret >file; chmod 600 file")
+    node.succeed(f"cd /root/own; {SMALL} -- cp file /run/0sim/out")
+    owners = node.succeed("cd /root/own/out; cat file; stat -c %U . file")
+    assert owners.split() == ["secret", "root", "zerosim"]
+
+    node.succeed(f"cd /root/own; {SMALL}2 -- sleep infinity &>/dev/null &")
+    qemu = node.wait_for(lambda: node.run("pgrep --uid zerosim qemu")[1].strip())
+    assert "0000000000000004" in node.succeed(f"grep CapPrm /proc/{qemu}/status")
+    (target,) = node.targets().values()
+    node.succeed(f"kill -9 {target['pid']}")
+    node.wait_for(lambda: node.run("pgrep --uid zerosim")[0] == 1)

@@ -220,9 +220,6 @@ fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<Strin
         warnings
             .push(format!("the platform has {swap} of swap, and this target may need {needed}"));
     }
-    if machine.is_appliance && rustix::process::geteuid().is_root() {
-        warnings.push("QEMU runs as root, as you do; members of zerosim need no root".into());
-    }
     warnings
 }
 

@@ -70,16 +70,20 @@ impl CommandLine {
     pub fn command(&self) -> Command {
         let mut command = Command::new(PROGRAM);
         command.args(&self.0).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
-        let parent = getpid();
-        // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
-        unsafe {
-            command.pre_exec(move || {
-                set_parent_process_death_signal(Some(Signal::KILL))?;
-                if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
-            })
-        };
+        die_with_this_thread(&mut command);
         command
     }
+}
+
+pub fn die_with_this_thread(command: &mut Command) {
+    let parent = getpid();
+    // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
+    unsafe {
+        command.pre_exec(move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Other.into()) }
+        })
+    };
 }
 
 /// Hands files to a command, under the numbers that its plan uses.

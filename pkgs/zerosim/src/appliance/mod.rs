@@ -11,7 +11,7 @@ pub mod units;
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
@@ -21,6 +21,8 @@ use zerosim_shared::size::MIB;
 pub const SETTINGS_FILE: &str = "/etc/0sim/platform.toml";
 pub const FILL_FILE: &str = "/run/zerosim/fill.json";
 const LISTINGS_DIR: &str = "/run/zerosim/targets";
+/// Has a file for each declared target that has started since boot.
+const STARTED_DIR: &str = "/run/zerosim/started";
 /// Has a folder of results for each declared target.
 const RESULTS_DIR: &str = "/var/lib/zerosim";
 /// Above the largest settings file, of which a listing or a result may hold a copy.
@@ -28,6 +30,11 @@ const MAX_JSON: u64 = 32 * MIB;
 
 pub fn is_this_machine() -> bool {
     Path::new(LISTINGS_DIR).exists()
+}
+
+/// The user and group `zerosim`. A static program cannot look names up, but they own this folder.
+pub fn account() -> Option<(u32, u32)> {
+    Path::new(STARTED_DIR).metadata().ok().map(|folder| (folder.uid(), folder.gid()))
 }
 
 /// For a file that a member or a target may have made anything of, such as a link or a FIFO.

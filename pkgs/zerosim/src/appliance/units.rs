@@ -8,14 +8,11 @@ use anyhow::{Context, Result, ensure};
 use sd_notify::NotifyState;
 
 use super::declared::Declared;
-use super::{RESULTS_DIR, SETTINGS_FILE};
+use super::{RESULTS_DIR, SETTINGS_FILE, STARTED_DIR};
 use crate::limits::Refusal;
 use crate::result::ResultDir;
 use crate::tool::call;
 use crate::{run, swap};
-
-/// Has a file for each target that has started since boot.
-const STARTED_DIR: &str = "/run/zerosim/started";
 
 pub fn swap_on() -> Result<()> {
     let settings = Declared::read(SETTINGS_FILE)?.swap;

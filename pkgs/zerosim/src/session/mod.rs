@@ -5,6 +5,7 @@ mod initramfs;
 mod opt_in;
 mod sampler;
 mod stall;
+mod unprivileged;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
@@ -70,6 +71,7 @@ struct Session {
     console: UnixStream,
     sampler: Sampler,
     stall: Stall,
+    _loan: Option<unprivileged::Loan>,
 }
 
 impl Session {
@@ -85,6 +87,7 @@ impl Session {
         if let Some(cpus) = &target.pin {
             cpus.confine(&mut command);
         }
+        let loan = unprivileged::arrange(&mut command, &view.result)?;
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
         let initramfs = initramfs::build(target, view)?;
@@ -101,7 +104,7 @@ impl Session {
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
         // If the platform runs out of memory, we should live to say so.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
-        Ok(Self { qemu, agent, console, sampler, stall: Stall::new(target.stall) })
+        Ok(Self { qemu, agent, console, sampler, stall: Stall::new(target.stall), _loan: loan })
     }
 
     fn watch(
