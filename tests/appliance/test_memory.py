@@ -20,6 +20,7 @@ def run(node, options):
 def test_128g_boots_on_1g_and_nothing_is_written_to_swap(node):
     assert node.status()["swap"]["devices"] == ["/dev/ram0"]
     status, output, result = run(node, "-m 128G --append quiet -- free -b")
+    print(output)
     assert status == 0, output
     assert 125 * GIB < int(output.split("Mem:")[1].split()[0]) <= 128 * GIB
     assert result["platform"]["memory_bytes"] < GIB
