@@ -12,7 +12,7 @@ triple := x86_64-unknown-linux-gnu
 programs := $(CARGO_TARGET_DIR)/$(triple)/release
 tools := $(ZEROSIM_CACHE)/tools/bin
 pytest := "$(tools)/pytest" $(PYTEST_ARGS)
-parallel := --numprocesses=logical --maxprocesses=4 --dist=loadgroup
+parallel := --numprocesses=logical --maxprocesses=4
 
 .PHONY: all deps test-deps rust kernel guest platform node demo test soak bench lint install uninstall clean
 

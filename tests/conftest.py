@@ -1,6 +1,7 @@
 """Where the things under test are. `make test` builds them first."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -11,12 +12,17 @@ from framework.checkout import BUILD  # noqa: E402
 from framework.zerosim import Zerosim  # noqa: E402
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The tests of one file share boots, so they go to one worker."""
-    for item in items:
-        if not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """Tests that share boots go to one worker: those of one node, or else of one file."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class Scheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            node = re.fullmatch(r"tests/appliance/.*\[(\w+)\]", nodeid)
+            return node[1] if node else super()._split_scope(nodeid)
+
+    return Scheduling(config, log)
 
 
 def built(variable, default):

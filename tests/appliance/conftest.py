@@ -31,8 +31,7 @@ def pytest_generate_tests(metafunc):
     if "node" in metafunc.fixturenames:
         test = metafunc.definition.path.stem.removeprefix("test_")
         (name,) = (name for name, spec in NODES.items() if test in spec["tests"])
-        param = pytest.param(name, marks=pytest.mark.xdist_group(name))
-        metafunc.parametrize("node", [param], indirect=True, scope="session")
+        metafunc.parametrize("node", [name], indirect=True, scope="session")
 
 
 @pytest.fixture(scope="session")

@@ -29,6 +29,7 @@ class EmbeddedNode(Node):
         params = [PARAMS, *(line for line in tuning if not line.startswith("#"))]
         params += [f"settings={spec['settings']}", spec.get("params", "")]
         self.args = [
+            *("setpriv", "--pdeathsig", "KILL"),
             *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"),
             *("-accel", "tcg", "-cpu", CPU.format(spec.get("address_bits", 46))),
             *("-machine", MACHINE, "-m", str(spec["memory"]), "-device", "virtio-rng-pci"),
