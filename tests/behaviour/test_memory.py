@@ -61,7 +61,10 @@ def test_data_that_fits_nowhere_ends_the_run_as_out_of_budget(zerosim):
 
 @pytest.mark.parametrize(
     ("target", "platform"),
-    [(2, "512M"), pytest.param(32, "1G", marks=pytest.mark.bench)],
+    [
+        pytest.param(2, "512M", marks=pytest.mark.soak),
+        pytest.param(32, "1G", marks=pytest.mark.bench),
+    ],
 )
 def test_memcached_fills_the_target_and_writes_its_latencies(zerosim, target, platform):
     options = ["-m", f"{target}G", "--platform-memory", platform, "--workload", "memcached"]
