@@ -15,7 +15,8 @@ here=$(dirname "$(realpath "$0")")
 output=$1
 programs=$2
 userland=(bash coreutils procps memcached)
-mapfile -t modules < <(grep -v '^#' "$here/modules")
+lists=("$here"/modules{,-disk,-network})
+mapfile -t modules < <(grep -hv '^#' "${lists[@]}")
 # Where the agent mounts OUTPUT in the target.
 mounted=/run/0sim/guest
 
@@ -70,7 +71,7 @@ build() {
 	rm -rf "$root"
 }
 
-cached guest "$(content_key "$0" "$here/modules")" build
+cached guest "$(content_key "$0" "${lists[@]}")" build
 mkdir -p "$output"
 rsync -a --checksum --delete --exclude=/libexec "$entry/" "$output/"
 publish "$programs/0sim-agent" "$output/libexec/0sim-agent"
