@@ -9,7 +9,7 @@ use zerosim_shared::size::{Size, TIB};
 use crate::appliance::status::SwapStatus;
 use crate::cli::PlatformArgs;
 use crate::install::Install;
-use crate::kernel::Kernel;
+use crate::kernel::{Devices, Kernel};
 use crate::machine::{self, Machine};
 use crate::result::status;
 use crate::settings::{Clock, Engine, Platform};
@@ -78,12 +78,14 @@ fn qemu_version() -> Result<String> {
 
 fn guest(install: &Install) -> Result<String> {
     install.agent()?;
-    Ok(format!("Linux {}", Kernel::inspect(&install.stock_kernel()?, &install.guest()?)?.release))
+    let kernel = Kernel::inspect(&install.stock_kernel()?, &install.guest()?, Devices::default())?;
+    Ok(format!("Linux {}", kernel.release))
 }
 
 fn embedded(install: &Install) -> Result<String> {
     install.platform_root()?;
-    let kernel = Kernel::inspect(&install.platform_kernel()?, &install.guest()?)?;
+    let kernel =
+        Kernel::inspect(&install.platform_kernel()?, &install.guest()?, Devices::default())?;
     Ok(format!("embedded, Linux {}", kernel.release))
 }
 

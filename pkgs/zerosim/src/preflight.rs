@@ -8,7 +8,7 @@ use zerosim_shared::size::{GIB, MIB, Size, TIB};
 
 use crate::cli::{EngineChoice, PlatformArgs, RunArgs};
 use crate::install::Install;
-use crate::kernel::Kernel;
+use crate::kernel::{Devices, Kernel};
 use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
 use crate::plan::{EXACT_TSC_KHZ, WIDE_ADDRESS_BITS};
@@ -57,7 +57,8 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         pin: args.pin.clone(),
         address_bits: Some(platform.address_bits)
             .filter(|&bits| platform.shadow_paging && bits > machine.address_bits),
-        kernel: Kernel::inspect(&path, &guest).map_err(|error| Refusal::Kernel(path, error))?,
+        kernel: Kernel::inspect(&path, &guest, Devices::default())
+            .map_err(|error| Refusal::Kernel(path, error))?,
         agent: install.agent()?.into(),
         append: args.append.join(" "),
         cpu_features: args.cpu_features.clone(),
