@@ -10,6 +10,7 @@ use zerosim_shared::workload::{Workload, WorkloadError};
 
 use crate::appliance::SETTINGS_FILE;
 use crate::cpus::Cpus;
+use crate::manuals::Shell;
 use crate::settings::{Clock, View};
 
 const EXIT_STATUS: &str = "\
@@ -56,6 +57,8 @@ pub enum Command {
         #[arg(default_value = SETTINGS_FILE)]
         file: PathBuf,
     },
+    /// Print a shell's completion script
+    Completions { shell: Shell },
     /// What a platform's systemd units call
     #[command(subcommand, hide = true)]
     Internal(Internal),
@@ -79,6 +82,8 @@ pub enum Internal {
     Reconcile,
     /// Publish the metrics, again and again
     Monitor,
+    /// Write the man pages and the completions, laid out as under /usr/share
+    Manuals { share_dir: PathBuf },
 }
 
 #[derive(Parser)]

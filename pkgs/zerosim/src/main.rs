@@ -12,6 +12,7 @@ mod install;
 mod kernel;
 mod limits;
 mod machine;
+mod manuals;
 mod metrics;
 mod plan;
 mod preflight;
@@ -51,6 +52,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Selftest { platform, out } => selftest::run(&platform, out.as_deref()),
         Command::Status { json } => appliance::status::run(json).map(|()| 0),
         Command::Check { file } => Ok(Declared::read(file).map(|_| 0)?),
+        Command::Completions { shell } => manuals::print_completions(shell).map(|()| 0),
         Command::Internal(command) => internal(command),
     }
 }
@@ -65,6 +67,7 @@ fn internal(command: Internal) -> Result<u8> {
         Internal::SwapOn { .. } => units::swap_on()?,
         Internal::Reconcile => units::reconcile()?,
         Internal::Monitor => monitor::run()?,
+        Internal::Manuals { share_dir } => manuals::write_all(&share_dir)?,
     }
     Ok(0)
 }
