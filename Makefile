@@ -13,8 +13,13 @@ programs := $(CARGO_TARGET_DIR)/$(triple)/release
 tools := $(ZEROSIM_CACHE)/tools/bin
 pytest := "$(tools)/pytest" $(PYTEST_ARGS)
 parallel := --numprocesses=logical --maxprocesses=4
+share := $(DESTDIR)$(PREFIX)/share
+manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
+	"$(share)"/bash-completion/completions/0sim "$(share)"/zsh/site-functions/_0sim \
+	"$(share)"/fish/vendor_completions.d/0sim.fish
 
-.PHONY: all deps test-deps rust kernel guest platform node demo test soak bench lint install uninstall clean
+.PHONY: all deps test-deps rust kernel guest platform node demo test soak bench lint \
+	install uninstall deb clean
 
 all: kernel guest platform
 
@@ -64,15 +69,20 @@ lint: test-deps
 
 # Under sudo it takes the user's build as it is, rather than make another as root.
 install: $(if $(and $(SUDO_USER),$(wildcard $(lib)/platform/root.squashfs)),,all)
-	mkdir -p "$(DESTDIR)$(PREFIX)/lib"
+	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/lib"
 	rsync -rlp --delete --chmod=a+rX,go-w $(lib) "$(DESTDIR)$(PREFIX)/lib/"
 	install -Dm755 build/bin/0sim "$(DESTDIR)$(PREFIX)/bin/0sim"
-	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/0sim" README.md LICENSES/*
-	install -Dm644 -t "$(DESTDIR)$(PREFIX)/share/doc/0sim/docs" docs/*.md
+	install -Dm644 -t "$(share)/doc/0sim" README.md LICENSES/*
+	install -Dm644 -t "$(share)/doc/0sim/docs" docs/*.md
+	rm -f $(manuals)
+	umask 022 && build/bin/0sim internal manuals "$(share)"
 
 uninstall:
-	rm -rf "$(DESTDIR)$(PREFIX)/bin/0sim" "$(DESTDIR)$(PREFIX)/lib/0sim" \
-		"$(DESTDIR)$(PREFIX)/share/doc/0sim"
+	rm -rf "$(DESTDIR)$(PREFIX)/bin/0sim" "$(DESTDIR)$(PREFIX)/lib/0sim" "$(share)/doc/0sim"
+	rm -f $(manuals)
+
+deb: all
+	@pkgs/deb/build.sh build
 
 clean:
 	rm -rf build

@@ -1,4 +1,4 @@
-# An installation of 0sim: the command, what it boots, and its units.
+# An installation of 0sim: the command, what it boots, its manuals and its units.
 {
   lib,
   callPackage,
@@ -35,6 +35,8 @@ runCommand "zerosim-${command.version}"
 
     # A target's command inherits this environment, so add nothing else to it.
     makeWrapper $out/libexec/0sim $out/bin/0sim --prefix PATH : ${lib.makeBinPath [ qemu_kvm ]}
+
+    $out/libexec/0sim internal manuals $out/share
 
     install -Dm644 -t $out/lib/systemd/system ${./units}/*
     sed -i "s|/usr/bin/0sim|$out/bin/0sim|" $out/lib/systemd/system/*
