@@ -18,7 +18,7 @@ manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
 	"$(share)"/bash-completion/completions/0sim "$(share)"/zsh/site-functions/_0sim \
 	"$(share)"/fish/vendor_completions.d/0sim.fish
 
-.PHONY: all deps test-deps rust kernel guest platform node demo test soak bench lint \
+.PHONY: all deps test-deps claim rust kernel guest platform node demo test soak bench lint \
 	install uninstall deb clean
 
 all: kernel guest platform
@@ -29,8 +29,14 @@ deps:
 test-deps: deps
 	@scripts/deps.sh test
 
+# Cargo goes by file times, so it would take what another checkout has built for this one's.
+claim:
+	@grep -qsxF "$(CURDIR)" "$(CARGO_TARGET_DIR)/checkout" || { \
+		find pkgs \( -name main.rs -o -name lib.rs \) -exec touch {} + && \
+		mkdir -p "$(CARGO_TARGET_DIR)" && echo "$(CURDIR)" >"$(CARGO_TARGET_DIR)/checkout"; }
+
 # Static, because the same files run here, in the platform and in the target.
-rust: deps
+rust: deps claim
 	@RUSTFLAGS='-C target-feature=+crt-static' cargo build --locked --release --target $(triple)
 	@install -CDm755 "$(programs)/0sim" build/bin/0sim
 
@@ -64,7 +70,7 @@ soak: all node test-deps
 bench: all test-deps
 	$(pytest) -m bench --capture=no
 
-lint: test-deps
+lint: test-deps claim
 	PATH="$(tools):$$PATH" scripts/lint.sh
 
 # Under sudo it takes the user's build as it is, rather than make another as root.
