@@ -19,13 +19,37 @@ pub const RESULT_DIR: &str = "/run/0sim/out";
 /// Starts the console line of an agent that cannot go on.
 pub const FAILURE_PREFIX: &str = "0sim-agent: ";
 
-/// The command for a target to run. Paths are those of the user's machine.
+/// The job that the target lives for. The rest come from `0sim exec`.
+pub const MAIN_JOB: JobId = 0;
+/// How many chunks of output one of the rest may have on their way. So a slow reader holds up its
+/// own job, and not the channel.
+pub const JOB_WINDOW: usize = 8;
+
+pub type JobId = u32;
+
+/// The tag of the 9p share with the user's writable folder of this number.
+pub fn share_tag(index: usize) -> String {
+    format!("share{index}")
+}
+
+/// What a target has to arrange before its command starts. Paths are those of the user's machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub guest_dir: OsString,
+    /// Its kernel's `lib/modules/RELEASE`.
+    pub modules_dir: Option<OsString>,
+    /// Writable folders, each before those inside it.
+    pub shares: Vec<OsString>,
+    /// If it has a network, that is 10.0.N.0/24.
+    pub subnet: Option<u8>,
+}
+
+/// A command for a target to run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
-    pub guest_dir: OsString,
     /// Run it on a terminal of this size, instead of on pipes.
     pub terminal: Option<TerminalSize>,
 }
@@ -39,30 +63,52 @@ pub struct TerminalSize {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
     /// The answer to [`FromAgent::Booted`].
-    Start(Job),
-    /// The answer to [`FromAgent::WantsStdin`]. Empty at the end of the input.
+    Start(Setup, Job),
+    Exec(JobId, Job),
+    Job(JobId, ToJob),
+}
+
+/// This and [`FromJob`] also pass between a run and a `0sim exec` of a later release. So add
+/// variants at the end, and change none.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToJob {
+    /// The answer to [`FromJob::WantsStdin`]. Empty at the end of the input.
     Stdin(#[serde(with = "serde_bytes")] Vec<u8>),
     Resize(TerminalSize),
+    /// A chunk of output has left the [`JOB_WINDOW`].
+    Taken,
+    /// Whoever started it has gone.
+    HangUp,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum FromAgent {
-    /// `memory_bytes` is the usable RAM in the firmware's map, if the kernel shows it.
     Booted {
         kernel: String,
+        /// The usable RAM in the firmware's map, if the kernel shows it.
         memory_bytes: Option<u64>,
+        /// Where KASLR has put the kernel's `_text`.
+        text_address: Option<u64>,
     },
     /// The kernel lacks overlayfs, so the user's files are read-only.
     NoOverlay,
+    /// Comes every second of target time, so a target that sends none has hung.
+    Pulse {
+        used_bytes: u64,
+        idle: bool,
+    },
+    /// The target's own account of its time, in nanoseconds, as its command ends.
+    Uptime(u64),
+    Job(JobId, FromJob),
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromJob {
     /// Input is pulled, so that a command which reads none never clogs the channel.
     WantsStdin,
     Stdout(#[serde(with = "serde_bytes")] Vec<u8>),
     Stderr(#[serde(with = "serde_bytes")] Vec<u8>),
-    /// A new peak in the bytes of RAM that the target has had in use.
-    Touched(u64),
-    /// The target's own account of its time, in nanoseconds, as its command ends.
-    Uptime(u64),
-    /// The last message: all output has been sent, and all files written.
+    /// All output has been sent. After the main job, all files have been written too.
     Exited(Exit),
 }
 

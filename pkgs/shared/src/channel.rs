@@ -43,12 +43,24 @@ impl<T: Serialize> Sender<T> {
     }
 
     /// Sends all that `source` yields, a chunk at a time.
-    pub fn pump(&self, mut source: impl Read, wrap: impl Fn(Vec<u8>) -> T) -> io::Result<()> {
+    pub fn pump(&self, source: impl Read, wrap: impl Fn(Vec<u8>) -> T) -> io::Result<()> {
+        self.pump_while(source, |chunk| Some(wrap(chunk)))
+    }
+
+    /// The same, until `wrap` declines a chunk.
+    pub fn pump_while(
+        &self,
+        mut source: impl Read,
+        wrap: impl Fn(Vec<u8>) -> Option<T>,
+    ) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK];
         loop {
             match source.read(&mut buffer) {
                 Ok(0) => return Ok(()),
-                Ok(length) => self.send(&wrap(buffer[..length].to_vec()))?,
+                Ok(length) => match wrap(buffer[..length].to_vec()) {
+                    Some(message) => self.send(&message)?,
+                    None => return Ok(()),
+                },
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
@@ -104,7 +116,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::agent::FromAgent;
+    use crate::agent::{FromAgent, FromJob};
 
     #[test]
     fn a_huge_length_is_refused_before_reading_on() {
@@ -117,7 +129,7 @@ mod tests {
 
         #[test]
         fn bytes_arrive_unchanged(bytes: Vec<u8>) {
-            let message = FromAgent::Stdout(bytes);
+            let message = FromAgent::Job(7, FromJob::Stdout(bytes));
             let frame = encode(&message)?;
             prop_assert_eq!(receive::<FromAgent>(&mut &frame[..])?, message);
         }

@@ -1,17 +1,28 @@
-//! Counters from `/proc/meminfo` and `/proc/vmstat`.
+//! Counters from `/proc/meminfo`, `/proc/vmstat` and files like them.
 
+use std::path::Path;
 use std::{fs, io};
 
 /// One reading of a file of `NAME VALUE` or `NAME: VALUE kB` lines.
 pub struct Counters(String);
 
+impl From<String> for Counters {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
 impl Counters {
+    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
+        fs::read_to_string(path).map(Self)
+    }
+
     pub fn meminfo() -> io::Result<Self> {
-        fs::read_to_string("/proc/meminfo").map(Self)
+        Self::read("/proc/meminfo")
     }
 
     pub fn vmstat() -> io::Result<Self> {
-        fs::read_to_string("/proc/vmstat").map(Self)
+        Self::read("/proc/vmstat")
     }
 
     /// A counter's value, with kB turned into bytes.

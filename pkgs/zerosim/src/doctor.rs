@@ -1,21 +1,21 @@
 //! `0sim doctor`: what this machine can simulate, how large, and what to fix.
 
 use std::io::Write;
-use std::process::Command;
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use zerosim_shared::size::{Size, TIB};
 
-use crate::appliance::status::SwapStatus;
 use crate::cli::PlatformArgs;
 use crate::install::Install;
 use crate::kernel::{Devices, Kernel};
 use crate::machine::{self, Machine};
+use crate::preflight::platform;
 use crate::result::status;
 use crate::settings::{Clock, Engine, Platform};
-use crate::{limits, preflight, qemu};
+use crate::{guard, limits, qemu, swap};
 
-const OLDEST_QEMU: (u32, u32) = (7, 2);
+const OLDEST_QEMU: qemu::Version = (7, 2);
 /// Makes the default platform as large as this machine allows.
 const ANY_TARGET: u64 = 64 * TIB;
 
@@ -44,15 +44,16 @@ pub fn checks(args: &PlatformArgs) -> Result<Vec<Check>> {
     let mut checks =
         vec![("machine", Ok(hardware)), ("qemu", qemu_version()), ("guest", guest(&install))];
 
-    match preflight::platform(args, &machine, ANY_TARGET, 1) {
+    match platform::for_target(args, &machine, ANY_TARGET, 1) {
         Ok(platform) => {
             checks.push(("engine", Ok(engine(platform.engine, &machine))));
             if platform.swap.is_some() {
                 checks.extend([("platform", embedded(&install)), ("disk", scratch())]);
             } else if machine.is_appliance {
-                checks.push(("swap", swap()));
+                checks.extend([("swap", swap()), ("guard", guard())]);
             }
-            checks.push(("largest", Ok(largest(&platform))));
+            checks.push(("paging", Ok(paging(&platform, &machine))));
+            checks.push(("largest", Ok(largest(&platform, &machine))));
         }
         Err(refusal) => checks.push(("platform", Err(refusal.into()))),
     }
@@ -60,17 +61,31 @@ pub fn checks(args: &PlatformArgs) -> Result<Vec<Check>> {
 }
 
 fn swap() -> Result<String> {
-    let swap = SwapStatus::read();
+    let swap = swap::Summary::read();
     ensure!(swap.bytes > 0, swap.describe());
     Ok(swap.describe())
 }
 
+fn guard() -> Result<String> {
+    ensure!(Path::new(guard::SOCKET).exists(), "not running; see systemctl status zerosim-guard");
+    Ok("watches the budgets".into())
+}
+
+fn paging(platform: &Platform, machine: &Machine) -> String {
+    let bits = platform.address_bits;
+    let shadow = match platform::shadow_paging(platform.engine, machine) {
+        _ if platform.shadow_paging => {
+            "shadow paging is on, and takes 2.5G for each terabyte".into()
+        }
+        Ok(()) if platform.swap.is_some() => "shadow paging comes on if a target needs more".into(),
+        Ok(()) => "shadow paging is off".into(),
+        Err(refusal) => refusal.to_string(),
+    };
+    format!("{bits} address bits; {shadow}")
+}
+
 fn qemu_version() -> Result<String> {
-    let path = qemu::locate()?;
-    let banner = String::from_utf8(Command::new(&path).arg("--version").output()?.stdout)?;
-    let version = banner.split_whitespace().nth(3).context("QEMU does not tell its version")?;
-    let mut numbers = version.split('.').map(|number| number.parse().unwrap_or(0));
-    let found = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    let (path, (found, version)) = (qemu::locate()?, qemu::version()?);
     let (major, minor) = OLDEST_QEMU;
     ensure!(found >= OLDEST_QEMU, "QEMU {version} is too old; install {major}.{minor} or later");
     Ok(format!("{version} at {}", path.display()))
@@ -108,8 +123,13 @@ fn scratch() -> Result<String> {
     Ok(format!("{free} free in {} for what does not compress", folder.display()))
 }
 
-fn largest(platform: &Platform) -> String {
-    let memory = limits::target_memory(platform);
+fn largest(platform: &Platform, machine: &Machine) -> String {
+    let mut memory = limits::target_memory(platform);
+    if platform.swap.is_none() {
+        let by_qemu = (machine.qemu)().and_then(limits::memory_of_qemu);
+        let others = machine.commit_room.map(limits::by_commit).into_iter().chain(by_qemu);
+        memory = others.fold(memory, limits::Limit::tighter);
+    }
     let [virtual_cpus, host_cpus] =
         [Clock::Virtual, Clock::Host].map(|c| limits::target_cpus(c).most);
     format!(

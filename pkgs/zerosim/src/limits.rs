@@ -6,14 +6,21 @@ use std::path::PathBuf;
 use zerosim_shared::size::{GIB, MIB, Size, TIB};
 
 use crate::appliance::SETTINGS_FILE;
+use crate::budget::Gauge;
 use crate::cpus::Cpus;
 use crate::kernel::KernelError;
+use crate::plan::WIDE_ADDRESS_BITS;
+use crate::qemu::Version;
 use crate::settings::{Clock, Engine, Platform};
 
 pub const MIN_TARGET: u64 = 256 * MIB;
 pub const MIN_PLATFORM: u64 = 512 * MIB;
 pub const MIN_DISK: u64 = 64 * MIB;
 pub const MAX_DISK: u64 = 8 * TIB;
+pub const MIN_NODE: u64 = 128 * MIB;
+pub const MAX_SCRATCH_DISK: u64 = 15 * TIB;
+/// Each is a device on the target's one PCI bus.
+pub const MAX_SHARES: u64 = 16;
 pub const MIN_WINDOW: u64 = 16 * MIB;
 /// Linux takes 2,047 bytes, and we need some of them.
 pub const MAX_APPEND: usize = 1792;
@@ -34,11 +41,23 @@ pub enum Refusal {
     TooSmall { what: &'static str, asked: u64, least: u64 },
     #[error("{asked} {what} cannot work: {}. The largest number that fits is {}", .limit.reason, .limit.most)]
     TooMany { what: &'static str, asked: u32, limit: Limit },
-    #[error("a target needs at least 1 vCPU")]
-    NoCpus,
+    #[error("a target needs at least 1 {0}")]
+    None(&'static str),
+    #[error("{cpus} vCPUs cannot be divided evenly among {nodes} nodes")]
+    UnevenNodes { cpus: u32, nodes: u32 },
+    #[error("--share {}: {}", .0.display(), .1)]
+    Share(PathBuf, io::Error),
+    #[error("--share cannot work for root on an appliance, whose QEMU runs as the user zerosim")]
+    ShareAsRoot,
+    #[error("shadow paging cannot work here: {0}")]
+    NoShadowPaging(&'static str),
+    #[error("--platform-address-bits is for an emulated platform, and this is {0}")]
+    NotEmulated(Engine),
     #[error("the {0} engine cannot run here: {1}")]
     Engine(Engine, String),
-    #[error("the --platform options size an embedded platform, and the host engine has none")]
+    #[error(
+        "--shadow-paging and the --platform options are for an embedded platform, and the host engine has none"
+    )]
     NotEmbedded,
     #[error("--kernel {}: {}", .0.display(), .1)]
     Kernel(PathBuf, KernelError),
@@ -56,6 +75,8 @@ pub enum Refusal {
     OutInUse(PathBuf),
     #[error("cannot write a result in {}: {}; choose another --out", .0.display(), .1)]
     OutUnusable(PathBuf, io::Error),
+    #[error("{0}; free some space, or choose another --out")]
+    ResultsDiskFull(Gauge),
     #[error("cannot make the platform's disk in {}: {}; set TMPDIR to another place", .0.display(), .1)]
     NoScratch(PathBuf, io::Error),
     #[error("--pin is for the host engine, and this is {0}")]
@@ -70,8 +91,29 @@ pub enum Refusal {
     NoDirectory(PathBuf, io::Error),
     #[error("this appliance has no swap; see systemctl status zerosim-swap")]
     NoSwap,
-    #[error("this machine is not a 0sim appliance")]
-    NotAnAppliance,
+    #[error("no target called {0:?} is running; see 0sim status")]
+    NoSuchTarget(String),
+    #[error("{0} targets are running, so name one; see 0sim status")]
+    WhichTarget(usize),
+    #[error("a target called {0} is running already; stop it, or choose another --name")]
+    NameInUse(String),
+    /// What a run has answered a command.
+    #[error("{0}")]
+    Declined(String),
+    #[error("gdb is not on PATH; install it")]
+    NoGdb,
+    #[error("cannot use the platform {0}: {1:#}")]
+    Platform(String, anyhow::Error),
+    #[error("there is no platform called {0}; see 0sim platform status")]
+    NoSuchPlatform(String),
+    #[error("the platform {0} is not running")]
+    PlatformStopped(String),
+    #[error("the platform {0} runs without {1}; leave that out, or stop the platform first")]
+    PlatformDiffers(String, String),
+    #[error("another build of 0sim started the platform {0}; run `0sim platform stop {0}` first")]
+    PlatformOutdated(String),
+    #[error("the platform {0} still runs {1}; stop that, or add --force")]
+    PlatformBusy(String, String),
     #[error("only members of the group zerosim may use this appliance")]
     NotAMember,
 }
@@ -104,7 +146,7 @@ impl Limit {
         Ok(())
     }
 
-    fn tighter(self, other: Self) -> Self {
+    pub fn tighter(self, other: Self) -> Self {
         if other.most < self.most { other } else { self }
     }
 }
@@ -122,15 +164,38 @@ pub fn target_memory(platform: &Platform) -> Limit {
             if platform.swap.is_some() { " (--platform-memory)" } else { "" },
         ),
     );
-    let by_addresses = Limit::new(
-        addressable(platform.address_bits, platform.is_amd),
-        format!("the platform's CPU has {} physical address bits", platform.address_bits),
-    );
-    by_memory.tighter(memory_slot()).tighter(by_addresses)
+    let bits = platform.target_address_bits();
+    let reason = if bits < WIDE_ADDRESS_BITS {
+        format!("the platform's CPU has {bits} physical address bits, and shadow paging is off")
+    } else {
+        FOUR_LEVELS.into()
+    };
+    by_memory.tighter(Limit::new(addressable(bits, platform.is_amd), reason))
 }
 
-pub fn memory_slot() -> Limit {
-    Limit::new(8 * TIB, "one KVM memory slot holds no more")
+const FOUR_LEVELS: &str = "four levels of page tables reach no further";
+
+pub fn target_memory_anywhere() -> Limit {
+    Limit::new(addressable(WIDE_ADDRESS_BITS, false), FOUR_LEVELS)
+}
+
+/// With `vm.overcommit_memory=2`, Linux counts all of a target, whatever QEMU asks.
+pub fn by_commit(room: u64) -> Limit {
+    let reason = "vm.overcommit_memory is 2, so all of it counts as used; set that to 0";
+    Limit::new(room / GIB * GIB, reason)
+}
+
+/// What every QEMU that we support can do. Only more needs a look at the version.
+pub const ANY_QEMU_MEMORY: u64 = 8 * TIB;
+pub const ANY_QEMU_CPUS: u32 = 288;
+
+pub fn memory_of_qemu(version: Version) -> Option<Limit> {
+    let reason = "before QEMU 9.1, its SMBIOS tables would use up the target's early memory";
+    (version < (9, 1)).then(|| Limit::new(ANY_QEMU_MEMORY, reason))
+}
+
+pub fn cpus_of_qemu(version: Version) -> Option<Limit> {
+    (version < (8, 1)).then(|| Limit::new(ANY_QEMU_CPUS.into(), "more need QEMU 8.1"))
 }
 
 /// The most RAM whose memory map fits in so many address bits.
@@ -142,7 +207,7 @@ fn addressable(bits: u32, is_amd: bool) -> u64 {
     const HYPERTRANSPORT: u64 = TIB - 12 * GIB;
 
     let between = |start: u64, end: u64| (end + LOW).saturating_sub(start + WINDOW);
-    let top = 1 << bits.min(52);
+    let top = 1 << bits.min(WIDE_ADDRESS_BITS);
     if is_amd {
         between(4 * GIB, top.min(HYPERTRANSPORT)).max(between(TIB, top))
     } else {
@@ -153,9 +218,9 @@ fn addressable(bits: u32, is_amd: bool) -> u64 {
 pub fn target_cpus(clock: Clock) -> Limit {
     match clock {
         Clock::Virtual => {
-            Limit::new(1, "the virtual clock serves one vCPU, and --clock host up to 255")
+            Limit::new(1, "the virtual clock serves one vCPU, and --clock host up to 1024")
         }
-        Clock::Host => Limit::new(255, "a vCPU's APIC ID has 8 bits"),
+        Clock::Host => Limit::new(1024, "KVM has no more"),
     }
 }
 
@@ -166,6 +231,7 @@ mod tests {
     fn largest(memory: u64, address_bits: u32, is_amd: bool) -> Limit {
         let engine = Engine::Host;
         target_memory(&Platform {
+            name: None,
             engine,
             memory,
             cpus: 1,
@@ -174,6 +240,7 @@ mod tests {
             shadow_paging: false,
             tsc_khz: 1,
             swap: None,
+            backing: None,
         })
     }
 
@@ -181,7 +248,7 @@ mod tests {
     fn the_tightest_limit_gives_the_reason() {
         for (limit, most, reason) in [
             (largest(GIB, 46, true), 2925 * GIB, "this one has 1G"),
-            (largest(64 * GIB, 46, true), 8 * TIB, "memory slot"),
+            (largest(64 * GIB, 52, true), 63 * TIB - 30 * GIB, "four levels"),
             (largest(64 * GIB, 39, false), 478 * GIB, "39 physical address bits"),
             (largest(64 * GIB, 40, false), 990 * GIB, "40 physical"),
             (largest(64 * GIB, 40, true), 978 * GIB, "40 physical"),

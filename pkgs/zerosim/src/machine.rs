@@ -1,4 +1,4 @@
-//! Facts about the machine that the command runs on. Finding them starts no process.
+//! Facts about the machine that the command runs on.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,9 +7,9 @@ use std::path::PathBuf;
 use zerosim_shared::procfs::Counters;
 use zerosim_shared::tsc::Rate;
 
-use crate::appliance;
 use crate::cpus::Cpus;
 use crate::limits::Refusal;
+use crate::{appliance, qemu};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -23,6 +23,10 @@ pub struct Machine {
     pub swap: u64,
     /// Whether KVM does without EPT or NPT and its MMIO cache, which are bound by `address_bits`.
     pub shadow_paging: bool,
+    /// With `vm.overcommit_memory=2`, what more it would let a process map.
+    pub commit_room: Option<u64>,
+    /// Of its QEMU. Asking takes a process, which few runs need.
+    pub qemu: fn() -> Option<qemu::Version>,
     pub is_appliance: bool,
     /// Whether it can be a platform itself, or why not.
     pub host: Result<(), String>,
@@ -45,6 +49,7 @@ impl Machine {
         };
         let address_bits = field("address sizes").split(' ').next().and_then(|n| n.parse().ok());
         let online = fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+        let overcommit = fs::read_to_string("/proc/sys/vm/overcommit_memory").unwrap_or_default();
         let meminfo = Counters::meminfo()?;
         Ok(Self {
             memory: meminfo.get("MemTotal"),
@@ -59,6 +64,9 @@ impl Machine {
                 .iter()
                 .any(|&(module, name)| kvm == Ok(module) && flag(module, name) == Some(false))
                 && flag("kvm", "mmio_caching") == Some(false),
+            commit_room: (overcommit.trim() == "2")
+                .then(|| meminfo.get("CommitLimit").saturating_sub(meminfo.get("Committed_AS"))),
+            qemu: || qemu::version().ok().map(|(version, _)| version),
             is_appliance,
             host,
             nested_kvm: kvm.and_then(probe_nesting),
@@ -98,4 +106,9 @@ fn flag(module: &str, name: &str) -> Option<bool> {
 /// Where an embedded platform's disk goes. Not `/tmp`, which is often in RAM.
 pub fn scratch_dir() -> PathBuf {
     std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()).unwrap_or("/var/tmp".into()).into()
+}
+
+/// Differs after each reboot.
+pub fn boot_id() -> String {
+    fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }

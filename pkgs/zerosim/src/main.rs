@@ -2,18 +2,26 @@
 //!
 //! A run goes from `cli` through `preflight` to `run`, which faces the user and writes the result.
 //! The target itself is started and watched by a `session` on the platform. The two talk over
-//! `protocol`, whether the platform is this machine or a VM that `run` has booted.
+//! `protocol`, whether the platform is this machine, a VM that `run` has booted, or a `lasting` one.
+//! There the `guard` watches each `budget`. The commands in `operate` find a run by its `listing`.
 
 mod appliance;
+mod budget;
 mod cli;
 mod cpus;
 mod doctor;
+mod embedded;
+mod files;
+mod guard;
 mod install;
 mod kernel;
+mod lasting;
 mod limits;
+mod listing;
 mod machine;
 mod manuals;
 mod metrics;
+mod operate;
 mod plan;
 mod preflight;
 mod protocol;
@@ -24,7 +32,9 @@ mod selftest;
 mod session;
 mod settings;
 mod swap;
+mod sync;
 mod tool;
+mod wire;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -36,7 +46,7 @@ use crate::appliance::declared::Declared;
 use crate::appliance::{monitor, units};
 use crate::cli::{Cli, Command, Internal};
 use crate::limits::Refusal;
-use crate::result::status;
+use crate::result::{settle, status};
 
 fn main() -> ExitCode {
     ExitCode::from(dispatch(Cli::parse().command).unwrap_or_else(|error| {
@@ -50,7 +60,13 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Run(args) => run::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Selftest { platform, out } => selftest::run(&platform, out.as_deref()),
-        Command::Status { json } => appliance::status::run(json).map(|()| 0),
+        Command::Status(args) => operate::status::run(&args).map(|()| 0),
+        Command::Console { name } => operate::console::run(name.as_deref()).map(|()| 0),
+        Command::Exec(args) => operate::exec::run(args),
+        Command::Stop { names } => operate::stop(&names).map(|()| 0),
+        Command::Resume { name } => operate::resume(name.as_deref()).map(|()| 0),
+        Command::Gdb { name, vmlinux, args } => operate::gdb::run(name.as_deref(), vmlinux, &args),
+        Command::Platform(command) => lasting::commands::run(command).map(|()| 0),
         Command::Check { file } => Ok(Declared::read(file).map(|_| 0)?),
         Command::Completions { shell } => manuals::print_completions(shell).map(|()| 0),
         Command::Internal(command) => internal(command),
@@ -60,7 +76,11 @@ fn dispatch(command: Command) -> Result<u8> {
 fn internal(command: Internal) -> Result<u8> {
     match command {
         Internal::RunDeclared { name } => return units::run_declared(&name),
-        Internal::Serve(view) => session::serve_port(&view)?,
+        Internal::Serve => session::ports::serve()?,
+        Internal::Session => session::ports::session()?,
+        Internal::Guard => guard::run()?,
+        Internal::Settle { result } => settle::when_ended(&result)?,
+        Internal::SettleDeclared => units::settle_declared(),
         Internal::SwapOn { disk: Some(disk), size: Some(size) } => {
             swap::start_on_blank(&disk, size.0)?
         }

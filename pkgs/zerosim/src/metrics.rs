@@ -3,12 +3,11 @@
 use std::{fs, io};
 
 use zerosim_shared::procfs::Counters;
+use zerosim_shared::size::PAGE;
 
 use crate::appliance::declared::Declared;
-use crate::appliance::listing::Entry;
+use crate::listing::Entry;
 use crate::swap::Fill;
-
-const PAGE: u64 = 4096;
 
 #[derive(Default)]
 struct Page(String);
@@ -86,6 +85,9 @@ fn add_targets(page: &mut Page, targets: &[Entry], declared: &Declared) {
     each("zerosim_target_touched_bytes", "The most it has used", &|t| t.touched_bytes as f64);
     each("zerosim_target_time_seconds_total", "Target time", &|t| t.target_s);
     each("zerosim_target_hidden_seconds_total", "Hidden time", &|t| t.hidden_s);
+    each("zerosim_target_paused", "Whether the guard has paused it", &|t| {
+        t.paused.is_some().into()
+    });
     each("zerosim_target_restart_pending", "Whether its settings have changed", &|t| {
         t.restart_pending(declared).into()
     });

@@ -1,19 +1,30 @@
-//! The messages between a run and its session on the platform.
+//! The messages between a run and its session on the platform. Both are of the same build.
 
 use serde::{Deserialize, Serialize};
-use zerosim_shared::agent::{Exit, FromAgent, ToAgent};
+use zerosim_shared::agent::{Exit, FromAgent, JobId, ToAgent, ToJob};
 
-use crate::settings::Target;
-
-/// The virtio-serial port that carries them to an embedded platform.
-pub const PORT: &str = "zerosim.platform";
+use crate::budget::Gauge;
+use crate::guard::Standing;
+use crate::settings::{Swap, Target, View};
+use crate::swap;
 
 #[derive(Serialize, Deserialize)]
 pub enum Control {
     /// The answer to [`Event::Ready`].
-    Run(Box<Target>),
+    Run(Box<Target>, View),
+    /// Another answer: the platform's disk has been enlarged.
+    Grow(Swap),
     Agent(ToAgent),
+    /// From a debugger, and empty when it has left.
+    Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
+    Resume,
     Stop,
+}
+
+impl Control {
+    pub fn job(id: JobId, message: ToJob) -> Self {
+        Self::Agent(ToAgent::Job(id, message))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -21,9 +32,11 @@ pub enum Event {
     Ready(Facts),
     Console(#[serde(with = "serde_bytes")] Vec<u8>),
     Agent(FromAgent),
+    Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
     Sample(Sample),
-    /// The last message.
     Ended(Ending),
+    /// From an embedded platform, once it has back all that the session held.
+    Gone,
 }
 
 /// What a platform says of itself.
@@ -32,7 +45,10 @@ pub struct Facts {
     pub kernel: String,
     pub zswap_pool: String,
     pub zswap_compressor: String,
-    pub swap_devices: Vec<String>,
+    pub swap: swap::Summary,
+    pub gauges: Vec<Gauge>,
+    pub used_bytes: u64,
+    pub oom_kills: u64,
 }
 
 /// Totals and peaks since the target was launched.
@@ -42,6 +58,12 @@ pub struct Sample {
     pub hidden_s: f64,
     pub peak_skew_s: f64,
     pub memory: PlatformMemory,
+    /// How often the target has waited for a page from zswap or the disk.
+    pub refaults: u64,
+    /// None while no guard answers.
+    pub standing: Option<Standing>,
+    /// How many of the [`Control::Resume`] messages `standing` reflects.
+    pub resumes: u32,
 }
 
 /// These are the whole platform's, since much of a target's cost is charged to no cgroup. They go
@@ -61,11 +83,10 @@ pub struct PlatformMemory {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ending {
     Exited(Exit),
-    /// As [`Control::Stop`] asked.
+    /// As [`Control::Stop`] asked, or with [`Control::Grow`] done.
     Stopped,
     /// The target reset or powered off, as it does after a panic.
     Reset,
     PlatformOutOfMemory,
-    PlatformDiskFull,
     Failed(String),
 }

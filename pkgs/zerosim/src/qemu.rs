@@ -8,15 +8,28 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
 use crate::limits::Refusal;
+use crate::tool::call;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 
 pub fn locate() -> Result<PathBuf, Refusal> {
     which::which(PROGRAM).map_err(|_| Refusal::NoQemu)
+}
+
+/// Major and minor.
+pub type Version = (u32, u32);
+
+/// Of this machine's QEMU, also as it writes it.
+pub fn version() -> Result<(Version, String)> {
+    let banner = call(Command::new(locate()?).arg("--version"))?;
+    let text = banner.split_whitespace().nth(3).context("QEMU does not tell its version")?;
+    let mut numbers = text.split('.').map(|number| number.parse().unwrap_or(0));
+    Ok(((numbers.next().unwrap_or(0), numbers.next().unwrap_or(0)), text.into()))
 }
 
 #[derive(Debug)]
@@ -50,6 +63,17 @@ impl CommandLine {
             .option("-device", format!("virtserialport,chardev=port,name={name}"))
     }
 
+    /// A character device that takes connections on a listening socket that QEMU inherits.
+    pub fn listener(&mut self, id: &str, fd: RawFd) -> &mut Self {
+        self.option("-chardev", format!("socket,id={id},fd={fd},server=on,wait=off"))
+    }
+
+    /// A user-mode network, 10.0.`subnet`.0/24, which takes no connection from outside.
+    pub fn network(&mut self, subnet: u8) -> &mut Self {
+        self.option("-netdev", format!("user,id=net,net=10.0.{subnet}.0/24,ipv6=off"))
+            .option("-device", "virtio-net-pci,netdev=net,romfile=")
+    }
+
     /// A 9p share. Files keep their owners, and QEMU's user's rights apply.
     pub fn share(&mut self, tag: &str, path: &Path, writable: bool) -> &mut Self {
         let readonly = if writable { "off" } else { "on" };
@@ -68,9 +92,14 @@ impl CommandLine {
     /// The process dies with the thread that spawns it, however that ends. It has a process group
     /// of its own, so that a Ctrl-C reaches us and not it.
     pub fn command(&self) -> Command {
+        let mut command = self.lasting_command();
+        die_with_this_thread(command.process_group(0));
+        command
+    }
+
+    pub fn lasting_command(&self) -> Command {
         let mut command = Command::new(PROGRAM);
-        command.args(&self.0).stdin(Stdio::null()).stdout(Stdio::null()).process_group(0);
-        die_with_this_thread(&mut command);
+        command.args(&self.0).stdin(Stdio::null()).stdout(Stdio::null());
         command
     }
 }
@@ -87,9 +116,9 @@ pub fn die_with_this_thread(command: &mut Command) {
 }
 
 /// Hands files to a command, under the numbers that its plan uses.
-pub fn pass_fds<const N: usize>(command: &mut Command, fds: [(RawFd, OwnedFd); N]) {
-    let mappings = fds.map(|(child_fd, parent_fd)| FdMapping { parent_fd, child_fd });
-    command.fd_mappings(mappings.into()).expect("a plan uses each number once");
+pub fn pass_fds(command: &mut Command, fds: impl IntoIterator<Item = (RawFd, OwnedFd)>) {
+    let mappings = fds.into_iter().map(|(child_fd, parent_fd)| FdMapping { parent_fd, child_fd });
+    command.fd_mappings(mappings.collect()).expect("a plan uses each number once");
 }
 
 #[cfg(test)]

@@ -5,24 +5,27 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::cpus::Cpus;
 use crate::kernel::Kernel;
+use crate::plan::WIDE_ADDRESS_BITS;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Clock {
     /// Hide the platform's work from the target
+    #[default]
     Virtual,
     /// Hide nothing, as a control
     Host,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
+    #[default]
     Host,
     Kvm,
     Tcg,
@@ -44,14 +47,21 @@ impl fmt::Display for Engine {
 /// Paths here are those of the user's machine, with no symbolic link left in them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
+    pub name: String,
     pub memory: u64,
     pub cpus: u32,
+    pub nodes: u32,
     pub pin: Option<Cpus>,
     /// Set if they are to be more than the platform's.
     pub address_bits: Option<u32>,
     pub kernel: Kernel,
     pub agent: OsString,
     pub append: String,
+    pub scratch_disk: Option<u64>,
+    /// Writable folders, each before those inside it.
+    pub shares: Vec<OsString>,
+    /// If it has a network, that is 10.0.N.0/24.
+    pub subnet: Option<u8>,
     pub cpu_features: Vec<String>,
     pub clock: Clock,
     /// For a target that cannot ask kvmclock.
@@ -71,20 +81,32 @@ impl Target {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Platform {
+    /// Set if it is a lasting platform.
+    pub name: Option<String>,
     pub engine: Engine,
     pub memory: u64,
     pub cpus: u32,
+    /// Its CPU's.
     pub address_bits: u32,
     pub is_amd: bool,
     pub shadow_paging: bool,
     pub tsc_khz: u64,
     /// Set if it is an embedded platform.
     pub swap: Option<Swap>,
+    /// The folder that holds such a platform's disk.
+    pub backing: Option<OsString>,
 }
 
-#[derive(Clone, Copy, Debug)]
+impl Platform {
+    /// Shadow page tables hold the platform's addresses alone, so a target's can be wider.
+    pub fn target_address_bits(&self) -> u32 {
+        self.address_bits.max(if self.shadow_paging { WIDE_ADDRESS_BITS } else { 0 })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Swap {
     pub disk: u64,
     /// The thin volume's size. Pages in zswap take slots here, but none of the disk.
@@ -92,28 +114,58 @@ pub struct Swap {
 }
 
 /// Where a platform sees the user's files.
-#[derive(Clone, Args)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct View {
-    /// The root of the user's machine
-    #[arg(long)]
-    pub machine: PathBuf,
-    /// The result directory
-    #[arg(long)]
-    pub result: PathBuf,
+    machine: OsString,
+    /// A folder of the user's machine, and where the platform can write to it.
+    writable: (OsString, OsString),
+    result: OsString,
+    backing: Option<OsString>,
 }
 
 impl View {
-    /// From the user's machine itself.
-    pub fn direct(result: &Path) -> Self {
-        Self { machine: "/".into(), result: result.into() }
+    /// As an embedded platform's mount units have them.
+    const CACHED: &str = "/run/zerosim/machine";
+    const WRITABLE: &str = "/run/zerosim/writable";
+
+    pub fn new(platform: &Platform, target: &Target, result: &Path) -> Self {
+        let (machine, shared, seen_at) = match platform {
+            Platform { swap: None, .. } => ("/", Path::new("/"), "/"),
+            // The user's files change between runs, so it must not cache them.
+            Platform { name: Some(_), .. } => (Self::WRITABLE, Path::new("/"), Self::WRITABLE),
+            _ if target.shares.is_empty() => (Self::CACHED, result, Self::WRITABLE),
+            _ => (Self::CACHED, Path::new("/"), Self::WRITABLE),
+        };
+        Self {
+            machine: machine.into(),
+            writable: (shared.into(), seen_at.into()),
+            result: result.into(),
+            backing: platform.backing.clone(),
+        }
     }
 
-    /// From an embedded platform, whose mount units decide these paths.
-    pub fn embedded() -> Self {
-        Self { machine: "/run/zerosim/machine".into(), result: "/run/zerosim/result".into() }
+    /// The folder that an embedded platform has to be given for writing.
+    pub fn shared(&self) -> &Path {
+        self.writable.0.as_ref()
     }
 
-    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.machine.join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    pub fn readable(&self, path: impl AsRef<Path>) -> PathBuf {
+        rebase(path.as_ref(), "/".as_ref(), self.machine.as_ref())
     }
+
+    pub fn writable(&self, path: impl AsRef<Path>) -> PathBuf {
+        rebase(path.as_ref(), self.shared(), self.writable.1.as_ref())
+    }
+
+    pub fn result(&self) -> PathBuf {
+        self.writable(&self.result)
+    }
+
+    pub fn backing(&self) -> Option<PathBuf> {
+        self.backing.as_ref().map(|folder| self.readable(folder))
+    }
+}
+
+fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    to.components().chain(path.strip_prefix(from).unwrap_or(path).components()).collect()
 }

@@ -1,5 +1,6 @@
-//! Runs the system's own programs, such as `lvm` and `systemctl`.
+//! Runs other programs, such as `lvm` and `systemctl`.
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -15,4 +16,10 @@ pub fn call(command: &mut Command) -> Result<String> {
         String::from_utf8_lossy(&output.stderr).trim()
     );
     Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
+/// Keeps a process from the signals that a terminal or a shell sends to ours.
+pub fn in_own_session(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }

@@ -1,12 +1,10 @@
-//! What a bare kernel needs before anything else: its own file systems, drivers and loopback.
+//! What a bare kernel needs before anything else: its own file systems and drivers.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
-use std::os::unix::net::UnixDatagram;
 use std::path::Path;
-use std::{io, mem};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
@@ -40,17 +38,20 @@ pub fn prepare() -> Result<()> {
         symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
     }
     load_modules()?;
-    rustix::system::sethostname(b"target")?;
-    if let Err(error) = raise_loopback() {
-        eprintln!("The target has no loopback interface: {error}");
-    }
-    Ok(())
+    Ok(rustix::system::sethostname(b"target")?)
 }
 
-pub fn mount(source: &str, path: &str, kind: &str, flags: MountFlags, data: &CStr) -> Result<()> {
-    fs::create_dir_all(path).with_context(|| format!("cannot create {path}"))?;
+pub fn mount(
+    source: &str,
+    path: impl AsRef<Path>,
+    kind: &str,
+    flags: MountFlags,
+    data: &CStr,
+) -> Result<()> {
+    let path = path.as_ref();
+    fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
     rustix::mount::mount(source, path, kind, flags, data)
-        .with_context(|| format!("cannot mount {kind} on {path}"))
+        .with_context(|| format!("cannot mount {kind} on {}", path.display()))
 }
 
 fn load_modules() -> Result<()> {
@@ -70,15 +71,8 @@ fn load_modules() -> Result<()> {
     Ok(())
 }
 
-fn raise_loopback() -> io::Result<()> {
-    let socket = UnixDatagram::unbound()?;
-    // SAFETY: `ifreq` is plain data, valid when zeroed.
-    let mut request: libc::ifreq = unsafe { mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-    request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`, which outlives the call.
-    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+/// The list is in order of address, and only per-CPU variables come earlier.
+pub fn text_address() -> Option<u64> {
+    let lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
+    lines.take(4096).find_map(|line| u64::from_str_radix(line.strip_suffix(" T _text")?, 16).ok())
 }

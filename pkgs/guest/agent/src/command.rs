@@ -1,67 +1,57 @@
-//! Runs the job's command, with its standard streams carried over the channel.
+//! Starts a job's command, and tells how it ended.
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
-use rustix::process::{Pid, WaitOptions, WaitStatus};
+use rustix::process::{Pid, WaitStatus};
 use rustix::termios::{Winsize, tcsetwinsize};
-use zerosim_shared::agent::{Exit, FromAgent, GUEST_DIR, Job, RESULT_DIR, TerminalSize, ToAgent};
-use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::agent::{Exit, GUEST_DIR, Job, RESULT_DIR, TerminalSize};
 use zerosim_shared::procfs::Counters;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub fn run(job: &Job, port: File, platform: &Sender<FromAgent>) -> Result<Exit> {
-    let program = job.argv.first().context("the command is empty")?;
+/// Our ends of a running command's streams. A terminal has no `stderr` apart.
+pub struct Process {
+    pub pid: Pid,
+    pub stdin: File,
+    pub stdout: File,
+    pub stderr: Option<File>,
+    pub terminal: Option<File>,
+}
+
+pub fn spawn(job: &Job) -> Result<Process, Exit> {
+    let program = job.argv.first().map_or(OsStr::new(""), |program| program);
+    try_spawn(program, job).map_err(|error| explain(program, &error))
+}
+
+fn try_spawn(program: &OsStr, job: &Job) -> io::Result<Process> {
     let mut command = Command::new(program);
-    command.args(&job.argv[1..]);
+    command.args(job.argv.iter().skip(1));
+    // Otherwise it starts where the main job did.
+    if Path::new(&job.cwd).is_dir() {
+        command.current_dir(&job.cwd);
+    }
     set_environment(&mut command, job);
     let terminal = attach_stdio(&mut command, job.terminal)?;
 
-    let spawned = command.spawn();
-    // It holds the command's side of the terminal open.
-    drop(command);
-    let mut child = match spawned {
-        Ok(child) => child,
-        Err(error) => return Ok(explain(program, &error)),
+    let mut child = command.spawn()?;
+    let end = |pipe: Option<OwnedFd>| match (pipe, &terminal) {
+        (Some(pipe), _) => Ok(pipe.into()),
+        (None, Some(terminal)) => terminal.try_clone(),
+        (None, None) => Err(ErrorKind::BrokenPipe.into()),
     };
-
-    let (stdin, outputs) = match &terminal {
-        Some(terminal) => {
-            let output = forward(terminal.try_clone()?, platform, FromAgent::Stdout);
-            (terminal.try_clone()?, vec![output])
-        }
-        None => {
-            let stdin = OwnedFd::from(child.stdin.take().context("no stdin")?);
-            let stdout = child.stdout.take().context("no stdout")?;
-            let stderr = child.stderr.take().context("no stderr")?;
-            let outputs = vec![
-                forward(stdout, platform, FromAgent::Stdout),
-                forward(stderr, platform, FromAgent::Stderr),
-            ];
-            (File::from(stdin), outputs)
-        }
-    };
-    let (chunks, input) = mpsc::channel();
-    let requests = platform.clone();
-    thread::spawn(move || feed(stdin, &input, &requests));
-    thread::spawn(move || listen(port, &chunks, terminal.as_ref()));
-
-    let status = reap_until(Pid::from_child(&child))?;
-    // What the command left running would keep its output open for ever.
-    // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
-    for output in outputs {
-        let _ = output.join();
-    }
-    Ok(classify(status, Counters::vmstat().map_or(0, |vmstat| vmstat.get("oom_kill"))))
+    Ok(Process {
+        pid: Pid::from_child(&child),
+        stdin: end(child.stdin.take().map(Into::into))?,
+        stdout: end(child.stdout.take().map(Into::into))?,
+        stderr: child.stderr.take().map(|pipe| OwnedFd::from(pipe).into()),
+        terminal,
+    })
 }
 
 /// The user's environment, with the guest's own programs for whatever the machine lacks.
@@ -73,7 +63,7 @@ fn set_environment(command: &mut Command, job: &Job) {
 }
 
 /// Gives the command a session of its own, on pipes or on a terminal, whose other side it returns.
-fn attach_stdio(command: &mut Command, size: Option<TerminalSize>) -> Result<Option<File>> {
+fn attach_stdio(command: &mut Command, size: Option<TerminalSize>) -> io::Result<Option<File>> {
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
     unsafe {
         command.pre_exec(move || {
@@ -88,7 +78,7 @@ fn attach_stdio(command: &mut Command, size: Option<TerminalSize>) -> Result<Opt
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         return Ok(None);
     };
-    let pty = rustix_openpty::openpty(None, Some(&winsize(size))).context("no terminal")?;
+    let pty = rustix_openpty::openpty(None, Some(&winsize(size)))?;
     command.stdin(pty.user.try_clone()?).stdout(pty.user.try_clone()?).stderr(pty.user);
     Ok(Some(pty.controller.into()))
 }
@@ -97,50 +87,12 @@ fn winsize(size: TerminalSize) -> Winsize {
     Winsize { ws_row: size.rows, ws_col: size.columns, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
-fn forward(
-    output: impl Read + Send + 'static,
-    platform: &Sender<FromAgent>,
-    wrap: fn(Vec<u8>) -> FromAgent,
-) -> JoinHandle<io::Result<()>> {
-    let platform = platform.clone();
-    thread::spawn(move || platform.pump(output, wrap))
+pub fn resize(terminal: &File, size: TerminalSize) {
+    let _ = tcsetwinsize(terminal, winsize(size));
 }
 
-fn feed(
-    mut stdin: File,
-    input: &mpsc::Receiver<Vec<u8>>,
-    platform: &Sender<FromAgent>,
-) -> io::Result<()> {
-    loop {
-        platform.send(&FromAgent::WantsStdin)?;
-        match input.recv() {
-            Ok(chunk) if !chunk.is_empty() => stdin.write_all(&chunk)?,
-            _ => return Ok(()),
-        }
-    }
-}
-
-fn listen(mut port: File, chunks: &mpsc::Sender<Vec<u8>>, terminal: Option<&File>) {
-    while let Ok(message) = channel::receive(&mut port) {
-        match (message, terminal) {
-            (ToAgent::Stdin(chunk), _) => drop(chunks.send(chunk)),
-            (ToAgent::Resize(size), Some(terminal)) => drop(tcsetwinsize(terminal, winsize(size))),
-            _ => {}
-        }
-    }
-}
-
-/// Orphans become init's children, and are reaped on the way.
-fn reap_until(command: Pid) -> io::Result<WaitStatus> {
-    loop {
-        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))? {
-            Some((pid, status)) if pid == command => return Ok(status),
-            _ => {}
-        }
-    }
-}
-
-fn classify(status: WaitStatus, oom_kills: u64) -> Exit {
+pub fn classify(status: WaitStatus) -> Exit {
+    let oom_kills = Counters::vmstat().map_or(0, |vmstat| vmstat.get("oom_kill"));
     let exit = match status.terminating_signal() {
         Some(signal) => Exit::Signal(signal as u8),
         None => Exit::Code(status.exit_status().unwrap_or_default() as u8),

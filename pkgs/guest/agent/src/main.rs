@@ -1,7 +1,9 @@
-//! The init process of a target: it mounts the user's files, runs one command, and reports.
+//! The init process of a target: it mounts the user's files, runs commands, and reports.
 
 mod boot;
 mod command;
+mod jobs;
+mod network;
 mod root;
 mod usage;
 
@@ -10,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use rustix::system::{RebootCommand, reboot, uname};
 use rustix::time::{ClockId, clock_gettime};
-use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, PORT, ToAgent};
+use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, ToAgent};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
 
@@ -42,20 +44,22 @@ fn serve() -> Result<()> {
     let platform = Sender::new(port.try_clone()?);
     let memory_bytes = procfs::firmware_memory();
     let kernel = uname().release().to_string_lossy().into_owned();
-    platform.send(&FromAgent::Booted { kernel, memory_bytes })?;
+    let text_address = boot::text_address();
+    platform.send(&FromAgent::Booted { kernel, memory_bytes, text_address })?;
 
-    let ToAgent::Start(job) = channel::receive(&mut port)? else {
+    let ToAgent::Start(setup, job) = channel::receive(&mut port)? else {
         bail!("the platform sent no command");
     };
-    if root::enter(&job)? == Root::ReadOnly {
+    if root::enter(&setup, job.cwd.as_ref())? == Root::ReadOnly {
         platform.send(&FromAgent::NoOverlay)?;
     }
+    network::start(setup.subnet)?;
 
     let usage = Usage::watch(memory_bytes, platform.clone())?;
-    let exit = command::run(&job, port, &platform)?;
+    let exit = jobs::run(&job, port, &platform)?;
     usage.finish()?;
     rustix::fs::sync();
     let uptime = Duration::try_from(clock_gettime(ClockId::Boottime))?;
     platform.send(&FromAgent::Uptime(uptime.as_nanos().try_into()?))?;
-    Ok(platform.send(&FromAgent::Exited(exit))?)
+    Ok(platform.send(&FromAgent::Job(MAIN_JOB, FromJob::Exited(exit)))?)
 }

@@ -6,13 +6,15 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_bind, mount_move};
-use zerosim_shared::agent::{GUEST_DIR, Job, MACHINE_TAG, RESULT_DIR, RESULT_TAG};
+use rustix::system::uname;
+use zerosim_shared::agent::{GUEST_DIR, MACHINE_TAG, RESULT_DIR, RESULT_TAG, Setup, share_tag};
 
 use crate::boot::{KERNEL_MOUNTS, mount};
 
 const ROOT: &str = "/new";
 const KEPT_CWD: &str = "/kept/cwd";
 const KEPT_GUEST: &str = "/kept/guest";
+const KEPT_MODULES: &str = "/kept/modules";
 
 #[derive(PartialEq)]
 pub enum Root {
@@ -30,35 +32,58 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
     mount_bind(from, to).with_context(|| format!("cannot mount {}", from.display()))
 }
 
-/// Makes it this process's root, and enters the job's working directory.
-pub fn enter(job: &Job) -> Result<Root> {
+/// Makes it this process's root, and enters `cwd`.
+pub fn enter(setup: &Setup, cwd: &Path) -> Result<Root> {
     let root = mount_machine()?;
     let scratch: &[&str] = if root == Root::Overlay { &[] } else { &["/run", "/tmp"] };
 
-    // The target's own file systems may hide these two, so they are put aside first.
-    bind(&inside(&job.guest_dir), Path::new(KEPT_GUEST))?;
-    bind(&inside(&job.cwd), Path::new(KEPT_CWD))?;
+    // The target's own file systems may hide these, so they are put aside first.
+    bind(&inside(&setup.guest_dir), Path::new(KEPT_GUEST))?;
+    bind(&inside(cwd), Path::new(KEPT_CWD))?;
+    if let Some(modules) = &setup.modules_dir {
+        bind(&inside(modules), Path::new(KEPT_MODULES))?;
+    }
     for path in scratch {
-        mount("tmpfs", &format!("{ROOT}{path}"), "tmpfs", MountFlags::empty(), c"")?;
+        mount("tmpfs", inside(path), "tmpfs", MountFlags::empty(), c"")?;
     }
     for (path, _) in KERNEL_MOUNTS {
         mount_move(path, inside(path)).with_context(|| format!("cannot move {path}"))?;
     }
-    if scratch.iter().chain(&["/dev/shm"]).any(|path| Path::new(&job.cwd).starts_with(path)) {
-        bind(Path::new(KEPT_CWD), &inside(&job.cwd))?;
+    if scratch.iter().chain(&["/dev/shm"]).any(|path| cwd.starts_with(path)) {
+        bind(Path::new(KEPT_CWD), &inside(cwd))?;
+    }
+    for (index, share) in setup.shares.iter().enumerate() {
+        mount_writable(&share_tag(index), share.as_ref())?;
     }
     bind(Path::new(KEPT_GUEST), &inside(GUEST_DIR))?;
-
-    // Written through, so that a target which dies leaves what it had.
-    let uncached = c"trans=virtio,version=9p2000.L,msize=512000,cache=none";
-    mount(RESULT_TAG, &format!("{ROOT}{RESULT_DIR}"), "9p", MountFlags::empty(), uncached)?;
+    mount_writable(RESULT_TAG, RESULT_DIR.as_ref())?;
+    if setup.modules_dir.is_some() {
+        if let Err(error) = show_modules(&root) {
+            eprintln!("modprobe will find no modules: {error:#}");
+        }
+    }
 
     // Moved over the initramfs first, since a plain chroot would forbid user namespaces.
     env::set_current_dir(ROOT)?;
     mount_move(".", "/")?;
     rustix::process::chroot(".")?;
-    env::set_current_dir(&job.cwd).with_context(|| format!("cannot enter {:?}", job.cwd))?;
+    env::set_current_dir(cwd).with_context(|| format!("cannot enter {cwd:?}"))?;
     Ok(root)
+}
+
+/// Written through, so that a target which dies leaves what it had.
+fn mount_writable(tag: &str, path: &Path) -> Result<()> {
+    let uncached = c"trans=virtio,version=9p2000.L,msize=512000,cache=none";
+    mount(tag, inside(path), "9p", MountFlags::empty(), uncached)
+}
+
+/// Puts the kernel's modules where modprobe looks.
+fn show_modules(root: &Root) -> Result<()> {
+    let all = inside("/lib/modules");
+    if *root == Root::ReadOnly {
+        mount("tmpfs", &all, "tmpfs", MountFlags::empty(), c"")?;
+    }
+    bind(Path::new(KEPT_MODULES), &all.join(&*uname().release().to_string_lossy()))
 }
 
 fn mount_machine() -> Result<Root> {

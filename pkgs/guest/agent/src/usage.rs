@@ -1,9 +1,7 @@
-//! Estimates how much of its memory the target has touched, as the peak of what was in use.
+//! The target's pulse: how much of its memory is in use, and whether it has anything to do.
 
-use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use zerosim_shared::agent::FromAgent;
 use zerosim_shared::channel::Sender;
@@ -12,27 +10,26 @@ use zerosim_shared::procfs::Counters;
 /// In target time. A sample runs in the target, so it is part of what the target measures.
 const INTERVAL: Duration = Duration::from_secs(1);
 
+/// A target that uses less than this of one vCPU is idle.
+const IDLE_SHARE: f64 = 0.25;
+
+#[derive(Clone)]
 pub struct Usage {
     total: u64,
     at_start: u64,
-    peak: AtomicU64,
     platform: Sender<FromAgent>,
 }
 
 impl Usage {
-    pub fn watch(memory_bytes: Option<u64>, platform: Sender<FromAgent>) -> io::Result<Arc<Self>> {
+    pub fn watch(memory_bytes: Option<u64>, platform: Sender<FromAgent>) -> io::Result<Self> {
         let meminfo = Counters::meminfo()?;
         let managed = meminfo.get("MemTotal");
         // The kernel keeps about 2% to itself. Any more was cut off by `mem=`, and is untouched.
         let total = memory_bytes.unwrap_or(managed).min(managed + managed / 8);
         let at_start = total.saturating_sub(meminfo.get("MemFree"));
-        let usage = Arc::new(Self { total, at_start, peak: AtomicU64::new(0), platform });
+        let usage = Self { total, at_start, platform };
         let watcher = usage.clone();
-        std::thread::spawn(move || {
-            while watcher.sample().is_ok() {
-                std::thread::sleep(INTERVAL);
-            }
-        });
+        thread::spawn(move || watcher.beat());
         Ok(usage)
     }
 
@@ -44,17 +41,28 @@ impl Usage {
             libc::getrusage(libc::RUSAGE_CHILDREN, &mut children);
             children
         };
-        self.report(self.total.min(self.at_start + ((children.ru_maxrss as u64) << 10)))
+        let used_bytes = self.total.min(self.at_start + ((children.ru_maxrss as u64) << 10));
+        self.platform.send(&FromAgent::Pulse { used_bytes, idle: false })
     }
 
-    fn sample(&self) -> io::Result<()> {
-        self.report(self.total.saturating_sub(Counters::meminfo()?.get("MemFree")))
-    }
-
-    fn report(&self, used: u64) -> io::Result<()> {
-        if self.peak.fetch_max(used, Ordering::Relaxed) < used {
-            self.platform.send(&FromAgent::Touched(used))?;
+    fn beat(&self) -> io::Result<()> {
+        let cpus = thread::available_parallelism()?.get() as f64;
+        let (mut then, mut idle) = ((Instant::now(), idle_seconds()), false);
+        loop {
+            // A target that is short of memory may fail to read this. It is not hung for that.
+            let free = Counters::meminfo().map_or(self.total, |meminfo| meminfo.get("MemFree"));
+            let used_bytes = self.total.saturating_sub(free);
+            self.platform.send(&FromAgent::Pulse { used_bytes, idle })?;
+            thread::sleep(INTERVAL);
+            let now = (Instant::now(), idle_seconds());
+            idle = now.1 - then.1 > (now.0 - then.0).as_secs_f64() * (cpus - IDLE_SHARE);
+            then = now;
         }
-        Ok(())
     }
+}
+
+/// The sum over all vCPUs.
+fn idle_seconds() -> f64 {
+    let uptime = fs::read_to_string("/proc/uptime").unwrap_or_default();
+    uptime.split_whitespace().nth(1).and_then(|text| text.parse().ok()).unwrap_or(0.0)
 }

@@ -40,6 +40,8 @@ pub struct Swap {
 pub struct Target {
     memory: Option<String>,
     cpus: Option<u32>,
+    nodes: Option<u32>,
+    scratch_disk: Option<String>,
     pin: Vec<usize>,
     kernel: Option<PathBuf>,
     append: String,
@@ -142,6 +144,8 @@ impl Target {
         args.platform.engine = EngineChoice::Host;
         args.memory = setting("memory", &self.memory, str::parse)?.unwrap_or(args.memory);
         args.cpus = self.cpus.unwrap_or(args.cpus);
+        args.nodes = self.nodes.unwrap_or(args.nodes);
+        args.scratch_disk = setting("scratch-disk", &self.scratch_disk, str::parse)?;
         let pin: Vec<_> = self.pin.iter().map(usize::to_string).collect();
         args.pin = setting("pin", &(!pin.is_empty()).then(|| pin.join(",")), str::parse)?;
         args.kernel = self.kernel.clone();
@@ -165,7 +169,11 @@ impl Target {
 
     fn checked(self, name: &str) -> Result<Self> {
         let args = self.to_args(name)?;
-        limits::memory_slot().check_size("a target", args.memory.0, limits::MIN_TARGET)?;
+        limits::target_memory_anywhere().check_size(
+            "a target",
+            args.memory.0,
+            limits::MIN_TARGET,
+        )?;
         preflight::check_anywhere(&args)?;
         for (key, path) in [("kernel", &self.kernel), ("directory", &self.directory)] {
             let Some(path) = path else { continue };
@@ -217,7 +225,9 @@ mod tests {
             ("[targets.'a b']", "target \"a b\": a name is"),
             ("[targets.a]\nmemory = '512'", "target \"a\": memory = \"512\": a size needs a unit"),
             ("[targets.a]\nmemory = 512", "integer `512`, expected a string in `memory`"),
-            ("[targets.a]\nmemory = '9T'", "a target of 9T cannot work"),
+            ("[targets.a]\nmemory = '64T'", "a target of 64T cannot work"),
+            ("[targets.a]\nnodes = 0", "at least 1 node"),
+            ("[targets.a]\nscratch_disk = '1'", "scratch-disk = \"1\": a size needs a unit"),
             ("[targets.a]\nmemroy = '1G'", "unknown field `memroy`"),
             ("[targets.a]\ncpus = 2", "2 vCPUs cannot work"),
             ("[targets.a]\ncpus = 2\nclock = 'Host'\npin = [3, 3]", "2 vCPUs cannot work: --pin"),

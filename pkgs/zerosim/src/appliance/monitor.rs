@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::declared::Declared;
-use super::{FILL_FILE, SETTINGS_FILE, listing, publish};
-use crate::metrics;
+use super::{FILL_FILE, SETTINGS_FILE};
+use crate::files::{self, Readers};
 use crate::swap::Fill;
+use crate::{listing, metrics};
 
 const METRICS_FILE: &str = "/run/zerosim/metrics/zerosim.prom";
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -18,9 +19,10 @@ pub fn run() -> Result<()> {
         let fill = Fill::read();
         // A mistake in the settings is for the other units to report.
         let declared = Declared::read(SETTINGS_FILE).unwrap_or_default();
-        let metrics = metrics::render(fill, &listing::running()?, &declared)?;
+        let metrics = metrics::render(fill, &listing::shared()?, &declared)?;
         for (path, text) in [(FILL_FILE, serde_json::to_string(&fill)?), (METRICS_FILE, metrics)] {
-            publish(Path::new(path), &text).with_context(|| format!("cannot write {path}"))?;
+            files::publish(Path::new(path), &text, Readers::Anyone)
+                .with_context(|| format!("cannot write {path}"))?;
         }
         std::thread::sleep(INTERVAL);
     }

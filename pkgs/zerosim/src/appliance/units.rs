@@ -1,6 +1,7 @@
 //! What the appliance's systemd units call.
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,7 +11,7 @@ use sd_notify::NotifyState;
 use super::declared::Declared;
 use super::{RESULTS_DIR, SETTINGS_FILE, STARTED_DIR};
 use crate::limits::Refusal;
-use crate::result::ResultDir;
+use crate::result::{ResultDir, settle};
 use crate::tool::call;
 use crate::{run, swap};
 
@@ -36,9 +37,22 @@ pub fn run_declared(name: &str) -> Result<u8> {
     })
 }
 
+/// Finishes those that it can write to.
+pub fn settle_declared() {
+    let inside = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    for result in inside(Path::new(RESULTS_DIR)).flat_map(|target| inside(&target.path())) {
+        let _ = settle::if_ended(&result.path());
+    }
+}
+
 /// Stops the targets that are no longer declared, and starts those that are new. One that has
 /// ended, or was stopped by hand, stays so.
 pub fn reconcile() -> Result<()> {
+    // After a power cut. Not as root, since targets write there.
+    if let Some((uid, gid)) = super::account() {
+        let mut settle = Command::new(std::env::current_exe()?);
+        call(settle.args(["internal", "settle-declared"]).uid(uid).gid(gid))?;
+    }
     let declared = Declared::read(SETTINGS_FILE)?.targets;
     for name in in_states("active,activating,failed")? {
         let unit = &unit(&name);

@@ -3,30 +3,38 @@
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use zerosim_shared::agent::{MACHINE_TAG, RESULT_TAG};
+use zerosim_shared::agent::MACHINE_TAG;
 
-use super::{ICOUNT, MACHINE, emulated_cpu};
+use super::{ICOUNT, MACHINE, OUTER_SUBNET, emulated_cpu};
 use crate::install::Install;
 use crate::limits::Refusal;
-use crate::protocol::PORT;
 use crate::qemu::CommandLine;
 use crate::settings::{Engine, Platform, Swap};
 
-pub const PORT_FD: RawFd = 100;
+/// A session's socket, or for a lasting platform the one that QMP listens on.
+pub const SOCKET_FD: RawFd = 100;
 pub const LOG_FD: RawFd = 101;
 pub const DISK_FD: RawFd = 102;
 
+pub const DISK_ID: &str = "swap";
+/// A lasting platform has a port for each target, and for each command that asks it something.
+pub const PORTS: usize = 32;
+
 const KERNEL_PARAMS: &str = include_str!("../../tuning/kernel-params");
 
+/// The platform can write to `shared` and to nothing else. A lasting one always has a network, as
+/// a later target may need it.
 pub fn plan(
     platform: &Platform,
     swap: Swap,
     install: &Install,
-    result: &Path,
+    shared: &Path,
+    network: bool,
 ) -> Result<CommandLine, Refusal> {
+    let network = network || platform.name.is_some();
     let mut qemu = CommandLine::new();
     if platform.engine.is_emulated() {
-        qemu.option("-accel", "tcg").option("-cpu", emulated_cpu());
+        qemu.option("-accel", "tcg").option("-cpu", emulated_cpu(platform.address_bits));
     } else {
         qemu.option("-accel", "kvm").option("-cpu", "host,host-phys-bits=on");
     }
@@ -34,12 +42,16 @@ pub fn plan(
         qemu.option("-icount", ICOUNT);
     }
     // Nothing on the disk outlives the run, so it need never be flushed.
-    let disk = format!("if=virtio,format=raw,cache=unsafe,discard=unmap,file=/dev/fd/{DISK_FD}");
+    // When its file system is full, a write fails and the page is kept. QEMU would stop unseen.
+    let disk = format!(
+        "if=virtio,id={DISK_ID},format=raw,cache=unsafe,discard=unmap,werror=report,\
+         file=/dev/fd/{DISK_FD}"
+    );
     qemu.option("-machine", MACHINE)
         .option("-m", format!("{}B", platform.memory))
         .option("-smp", platform.cpus.to_string())
         .option("-kernel", install.platform_kernel()?)
-        .option("-append", kernel_params(platform, swap))
+        .option("-append", kernel_params(platform, swap, network))
         .option("-chardev", format!("file,id=log,append=on,path=/dev/fd/{LOG_FD}"))
         .option("-serial", "chardev:log")
         .option_with_path(
@@ -49,16 +61,32 @@ pub fn plan(
         )
         .option("-drive", disk)
         .option("-device", "virtio-rng-pci")
-        .port(PORT, PORT_FD)
         .share(MACHINE_TAG, Path::new("/"), false)
-        .share(RESULT_TAG, result, true);
+        .share("writable", shared, true);
+    if platform.name.is_some() {
+        qemu.option("-device", format!("virtio-serial-pci,max_ports={PORTS}"))
+            .listener("qmp", SOCKET_FD)
+            .option("-mon", "chardev=qmp,mode=control");
+    } else {
+        qemu.port("zerosim.session", SOCKET_FD);
+    }
+    if network {
+        qemu.network(OUTER_SUBNET);
+    }
     Ok(qemu)
 }
 
-fn kernel_params(platform: &Platform, swap: Swap) -> String {
+fn kernel_params(platform: &Platform, swap: Swap, network: bool) -> String {
     let mut params = String::from("root=/dev/vda console=ttyS0 panic=-1 oops=panic");
     params.extend(KERNEL_PARAMS.lines().filter(|l| !l.starts_with('#')).flat_map(|l| [" ", l]));
     params += &format!(" systemd.show_status=no systemd.setenv=ZEROSIM_SWAP_SIZE={}B", swap.volume);
+    if platform.shadow_paging {
+        // The MMIO cache marks its entries with address bits that the platform's CPU lacks.
+        params += " kvm_amd.npt=0 kvm_intel.ept=0 kvm.mmio_caching=0";
+    }
+    if network {
+        params += &format!(" ip=10.0.{0}.15::10.0.{0}.2:255.255.255.0::eth0:off", OUTER_SUBNET);
+    }
     if platform.engine.is_emulated() {
         // An emulator does not speculate, and has one TSC for all its CPUs. But it is often late,
         // which spoils the kernel's calibration of that TSC and its checks against other clocks.

@@ -2,15 +2,20 @@
 
 use std::os::fd::RawFd;
 
-use zerosim_shared::agent::{MACHINE_TAG, PORT, RESULT_TAG};
+use zerosim_shared::agent::{MACHINE_TAG, PORT, RESULT_TAG, share_tag};
 
-use super::{ICOUNT, MACHINE, emulated_cpu};
+use super::{ICOUNT, MACHINE, WIDE_ADDRESS_BITS, emulated_cpu, numa};
 use crate::qemu::CommandLine;
 use crate::settings::{Target, View};
 
 pub const PORT_FD: RawFd = 100;
 pub const CONSOLE_FD: RawFd = 101;
 pub const INITRAMFS_FD: RawFd = 102;
+pub const GDB_FD: RawFd = 103;
+pub const DISK_FD: RawFd = 104;
+
+/// More need APIC IDs of over 8 bits, which an interrupt can only carry through an IOMMU.
+const XAPIC_CPUS: u32 = 255;
 
 const CPU: [&str; 4] = [
     "host,host-phys-bits=on,tsc-deadline=on,x2apic=on",
@@ -31,7 +36,7 @@ pub fn plan(target: &Target, view: &View) -> CommandLine {
     let mut qemu = CommandLine::new();
     let cpu = if target.ground_truth {
         qemu.option("-accel", "tcg").option("-icount", ICOUNT);
-        emulated_cpu() + ",svm=off"
+        emulated_cpu(WIDE_ADDRESS_BITS) + ",svm=off"
     } else {
         qemu.option("-accel", "kvm");
         let wider = target.address_bits.map(|bits| format!(",host-phys-bits=off,phys-bits={bits}"));
@@ -43,21 +48,39 @@ pub fn plan(target: &Target, view: &View) -> CommandLine {
     if target.ground_truth || target.hides("kvm") || target.hides("kvmclock") {
         params += &format!(" no_timer_check tsc_early_khz={}", target.tsc_khz);
     }
-    // Private and anonymous, as zbit needs, and not counted against the overcommit limit.
-    let backend =
-        format!("memory-backend-ram,id=ram,size={}B,reserve=off,merge=off,dump=off", target.memory);
+    if numa::is_only_for_size(target) {
+        params += " numa=off";
+    }
+    let machine = format!("{MACHINE},pit={pit}");
+    if target.cpus > XAPIC_CPUS {
+        qemu.option("-machine", machine + ",kernel-irqchip=split")
+            .option("-device", "intel-iommu,intremap=on,eim=on");
+    } else {
+        qemu.option("-machine", machine);
+    }
+    numa::plan(&mut qemu, target);
     qemu.option("-cpu", [&[cpu], &target.cpu_features[..]].concat().join(","))
-        .option("-machine", format!("{MACHINE},pit={pit},memory-backend=ram"))
-        .option("-object", backend)
-        .option("-m", format!("{}B", target.memory))
-        .option("-smp", target.cpus.to_string())
-        .option("-kernel", view.resolve(&target.kernel.image))
+        .option("-kernel", view.readable(&target.kernel.image))
         .option("-initrd", format!("/dev/fd/{INITRAMFS_FD}"))
         .option("-append", format!("{params} {}", target.append).trim_end())
         .option("-chardev", format!("socket,id=console,fd={CONSOLE_FD}"))
         .option("-serial", "chardev:console")
+        .listener("debugger", GDB_FD)
+        .option("-gdb", "chardev:debugger")
         .port(PORT, PORT_FD)
-        .share(MACHINE_TAG, &view.machine, false)
-        .share(RESULT_TAG, &view.result, true);
+        .share(MACHINE_TAG, &view.readable("/"), false)
+        .share(RESULT_TAG, &view.result(), true);
+    for (index, folder) in target.shares.iter().enumerate() {
+        qemu.share(&share_tag(index), &view.writable(folder), true);
+    }
+    if target.scratch_disk.is_some() {
+        // Nothing on it outlives the run. When its file system is full, QEMU would stop unseen.
+        let disk = "if=virtio,format=raw,cache=unsafe,discard=unmap,werror=report,\
+                    auto-read-only=off,file.locking=off,file.filename=/dev/fdset/0";
+        qemu.option("-add-fd", format!("fd={DISK_FD},set=0")).option("-drive", disk);
+    }
+    if let Some(subnet) = target.subnet {
+        qemu.network(subnet);
+    }
     qemu
 }

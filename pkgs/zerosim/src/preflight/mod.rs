@@ -1,27 +1,33 @@
-//! Turns arguments into settings, or refuses them. It is quick, and leaves nothing behind.
+//! Turns arguments into settings, or refuses them. It starts nothing, and is quick unless it has
+//! to put a kernel's modules in the cache.
 
+pub mod platform;
+
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::io;
+use std::path::PathBuf;
 
-use zerosim_shared::agent::{GUEST_DIR, Job};
-use zerosim_shared::size::{GIB, MIB, Size, TIB};
+use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
+use zerosim_shared::size::{GIB, MIB, Size};
 
-use crate::cli::{EngineChoice, PlatformArgs, RunArgs};
+use crate::cli::RunArgs;
 use crate::install::Install;
 use crate::kernel::{Devices, Kernel};
+use crate::lasting::{self, Lasting};
 use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
-use crate::plan::{EXACT_TSC_KHZ, WIDE_ADDRESS_BITS};
-use crate::settings::{Clock, Engine, Platform, Swap, Target};
+use crate::plan::{INNER_SUBNET, OUTER_SUBNET, numa};
+use crate::settings::{Clock, Engine, Platform, Target};
 
 const HUGE_PAGE: u64 = 2 * MIB;
 /// A target's `struct page` array is a 64th of it, and its page tables and data come on top.
 const TARGET_PER_SWAP: u64 = 16;
-const MIN_SWAP: u64 = 16 * GIB;
 
 pub struct Settings {
     pub target: Target,
     pub platform: Platform,
+    pub setup: Setup,
     pub job: Job,
     pub warnings: Vec<String>,
 }
@@ -29,12 +35,15 @@ pub struct Settings {
 pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Settings, Refusal> {
     let memory = args.memory.0.next_multiple_of(HUGE_PAGE);
     let platform = if args.ground_truth {
-        ground_truth(machine, memory, args.cpus)?
+        platform::ground_truth(machine, memory, args.cpus)?
     } else {
-        let platform = platform(&args.platform, machine, memory, args.cpus)?;
+        let platform = choose_platform(args, machine, install, memory)?;
         limits::target_memory(&platform).check_size("a target", memory, limits::MIN_TARGET)?;
         platform
     };
+    if platform.swap.is_none() {
+        check_host(args, machine, memory)?;
+    }
     check_anywhere(args)?;
     if let Some(pin) = &args.pin {
         if platform.engine != Engine::Host {
@@ -51,16 +60,22 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
 
     let guest = install.guest()?;
     let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
+    let devices = Devices { disk: args.scratch_disk.is_some(), network: args.network };
+    let subnet = if platform.swap.is_some() { INNER_SUBNET } else { OUTER_SUBNET };
     let target = Target {
+        name: args.name.clone().unwrap_or(format!("run-{}", std::process::id())),
         memory,
         cpus: args.cpus,
+        nodes: args.nodes,
         pin: args.pin.clone(),
-        address_bits: Some(platform.address_bits)
-            .filter(|&bits| platform.shadow_paging && bits > machine.address_bits),
-        kernel: Kernel::inspect(&path, &guest, Devices::default())
+        address_bits: Some(platform.target_address_bits()).filter(|&b| b > platform.address_bits),
+        kernel: Kernel::inspect(&path, &guest, devices)
             .map_err(|error| Refusal::Kernel(path, error))?,
         agent: install.agent()?.into(),
         append: args.append.join(" "),
+        scratch_disk: args.scratch_disk.map(|size| size.0.next_multiple_of(MIB)),
+        shares: shares(&args.share)?,
+        subnet: args.network.then_some(subnet),
         cpu_features: args.cpu_features.clone(),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
         tsc_khz: platform.tsc_khz,
@@ -69,15 +84,41 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         stall: args.stall,
     };
     let warnings = warnings(args, machine, &platform);
-    Ok(Settings { warnings, job: job(args, &guest)?, target, platform })
+    let setup = Setup {
+        guest_dir: guest.into(),
+        modules_dir: target.kernel.modules_dir.clone(),
+        shares: target.shares.clone(),
+        subnet: target.subnet,
+    };
+    Ok(Settings { warnings, setup, job: job(args)?, target, platform })
+}
+
+fn choose_platform(
+    args: &RunArgs,
+    machine: &Machine,
+    install: &Install,
+    memory: u64,
+) -> Result<Platform, Refusal> {
+    let own = || platform::for_target(&args.platform, machine, memory, args.cpus);
+    let name = match &args.lasting {
+        Some(name) => name,
+        None if args.detach && own()?.swap.is_some() => lasting::DEFAULT_NAME,
+        None => return own(),
+    };
+    Lasting::named(name)?.platform(&args.platform, machine, install, memory)
 }
 
 /// Refuses what no platform could do.
 pub fn check_anywhere(args: &RunArgs) -> Result<(), Refusal> {
     if args.cpus == 0 {
-        return Err(Refusal::NoCpus);
+        return Err(Refusal::None("vCPU"));
     }
     limits::target_cpus(args.clock).check_count("vCPUs", args.cpus)?;
+    check_nodes(args.nodes, args.memory.0, args.cpus)?;
+    if let Some(Size(size)) = args.scratch_disk {
+        let limit = Limit::new(limits::MAX_SCRATCH_DISK, "a file on ext4 holds under 16T");
+        limit.check_size("a scratch disk", size, MIB)?;
+    }
     if let Some(pin) = &args.pin {
         let limit = Limit::new(pin.0.len() as u64, "--pin has no more CPUs");
         limit.check_count("vCPUs", args.cpus)?;
@@ -96,92 +137,58 @@ pub fn check_anywhere(args: &RunArgs) -> Result<(), Refusal> {
     }
 }
 
-/// The platform for a target of this size.
-pub fn platform(
-    args: &PlatformArgs,
-    machine: &Machine,
-    target_memory: u64,
-    target_cpus: u32,
-) -> Result<Platform, Refusal> {
-    let engine = engine(args, machine)?;
-    if engine == Engine::Host {
-        return Ok(bare(engine, machine));
+fn check_nodes(nodes: u32, memory: u64, cpus: u32) -> Result<(), Refusal> {
+    if nodes == 0 {
+        return Err(Refusal::None("node"));
     }
-
-    let wanted = target_memory.div_ceil(TIB).max(1) * 2 * GIB;
-    let default = wanted.min(machine.memory * 3 / 4 / HUGE_PAGE * HUGE_PAGE);
-    let memory = args.platform_memory.map_or(default, |size| size.0.next_multiple_of(HUGE_PAGE));
-    let limit = Limit::new(machine.memory / HUGE_PAGE * HUGE_PAGE, "this machine has no more RAM");
-    limit.check_size("a platform", memory, limits::MIN_PLATFORM)?;
-
-    let cpus = if engine == Engine::Exact {
-        let limit = Limit::new(1, "the exact engine counts the instructions of one");
-        limit.check_count("platform CPUs", args.platform_cpus.unwrap_or(1))?;
-        1
-    } else {
-        args.platform_cpus.unwrap_or(target_cpus.min(machine.cpus))
-    };
-
-    let needed = (target_memory / TARGET_PER_SWAP).clamp(MIN_SWAP, limits::MAX_DISK);
-    let disk = args.platform_disk.map_or(needed, |size| size.0).next_multiple_of(MIB);
-    let limit = Limit::new(limits::MAX_DISK, "no target has more to put on it");
-    limit.check_size("a platform disk", disk, limits::MIN_DISK)?;
-    // Slots cost RAM whether or not they are used, and a target cannot use more than its size.
-    let volume = disk.min(target_memory + GIB).max(needed).next_multiple_of(MIB);
-
-    Ok(Platform { memory, cpus, swap: Some(Swap { disk, volume }), ..bare(engine, machine) })
+    Limit::new(128, "QEMU has no more").check_count("nodes", nodes)?;
+    let limit =
+        Limit::new(memory / limits::MIN_NODE, format!("each needs {}", Size(limits::MIN_NODE)));
+    if nodes > 1 {
+        limit.check_count("nodes", nodes)?;
+        let reason = format!("it has {nodes} nodes, and one holds {}", Size(numa::capacity(1)));
+        Limit::new(numa::capacity(nodes), reason).check_size("a target", memory, 0)?;
+    }
+    if cpus % nodes.min(cpus) != 0 {
+        return Err(Refusal::UnevenNodes { cpus, nodes });
+    }
+    Ok(())
 }
 
-/// This machine's resources, with the CPU that the engine shows.
-fn bare(engine: Engine, machine: &Machine) -> Platform {
-    let shadow_paging = engine == Engine::Host && machine.shadow_paging;
-    Platform {
-        engine,
-        memory: machine.memory,
-        cpus: machine.cpus,
-        address_bits: if engine.is_emulated() {
-            WIDE_ADDRESS_BITS
-        } else if shadow_paging {
-            machine.address_bits.max(WIDE_ADDRESS_BITS)
-        } else {
-            machine.address_bits
-        },
-        is_amd: engine.is_emulated() || machine.is_amd,
-        shadow_paging,
-        tsc_khz: if engine == Engine::Exact { EXACT_TSC_KHZ } else { machine.tsc_khz },
-        swap: None,
+/// What only a machine that is its own platform can lack. An embedded one brings a recent QEMU.
+fn check_host(args: &RunArgs, machine: &Machine, memory: u64) -> Result<(), Refusal> {
+    if let Some(room) = machine.commit_room {
+        limits::by_commit(room).check_size("a target", memory, 0)?;
     }
+    let is_large = memory > limits::ANY_QEMU_MEMORY || args.cpus > limits::ANY_QEMU_CPUS;
+    if let Some(version) = is_large.then(machine.qemu).flatten() {
+        limits::memory_of_qemu(version).map_or(Ok(()), |l| l.check_size("a target", memory, 0))?;
+        limits::cpus_of_qemu(version).map_or(Ok(()), |l| l.check_count("vCPUs", args.cpus))?;
+    }
+    if machine.is_appliance && !args.share.is_empty() && rustix::process::geteuid().is_root() {
+        return Err(Refusal::ShareAsRoot);
+    }
+    Ok(())
 }
 
-fn engine(args: &PlatformArgs, machine: &Machine) -> Result<Engine, Refusal> {
-    let sized = args.platform_memory.is_some()
-        || args.platform_cpus.is_some()
-        || args.platform_disk.is_some();
-    let require = |engine, usable: &Result<(), String>| {
-        usable.clone().map(|()| engine).map_err(|reason| Refusal::Engine(engine, reason))
-    };
-    match args.engine {
-        // Whoever has an appliance wants to hear why it does not work, not to wait for an emulator.
-        EngineChoice::Auto if (machine.host.is_ok() || machine.is_appliance) && !sized => {
-            require(Engine::Host, &machine.host)
+/// Real paths, each before those inside it.
+fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, Refusal> {
+    let limit = Limit::new(limits::MAX_SHARES, "each takes a PCI slot");
+    limit.check_count("shares", folders.len() as u32)?;
+    let real = |folder: &PathBuf| {
+        let real = folder.canonicalize()?;
+        let is_own = ["/dev", "/proc", "/sys", "/run/0sim"].iter().any(|own| real.starts_with(own));
+        if is_own || real.parent().is_none() {
+            return Err(io::Error::other("a target has its own; share a folder elsewhere"));
         }
-        EngineChoice::Auto if machine.nested_kvm.is_ok() => Ok(Engine::Kvm),
-        EngineChoice::Auto | EngineChoice::Tcg => Ok(Engine::Tcg),
-        EngineChoice::Exact => Ok(Engine::Exact),
-        EngineChoice::Kvm => require(Engine::Kvm, &machine.nested_kvm),
-        EngineChoice::Host if sized => Err(Refusal::NotEmbedded),
-        EngineChoice::Host => require(Engine::Host, &machine.host),
-    }
+        real.read_dir().map(|_| real)
+    };
+    let checked = |folder| real(folder).map_err(|error| Refusal::Share(folder.clone(), error));
+    let folders: BTreeSet<_> = folders.iter().map(checked).collect::<Result<_, _>>()?;
+    Ok(folders.into_iter().map(Into::into).collect())
 }
 
-fn ground_truth(machine: &Machine, memory: u64, cpus: u32) -> Result<Platform, Refusal> {
-    let limit = Limit::new(machine.memory / GIB * GIB, "the ground truth runs in real RAM");
-    limit.check_size("a target", memory, limits::MIN_TARGET)?;
-    Limit::new(1, "there is no ground truth for several").check_count("vCPUs", cpus)?;
-    Ok(Platform { cpus: 1, ..bare(Engine::Exact, machine) })
-}
-
-fn job(args: &RunArgs, guest: &Path) -> Result<Job, Refusal> {
+fn job(args: &RunArgs) -> Result<Job, Refusal> {
     let mut env: Vec<(OsString, OsString)> = std::env::vars_os().collect();
     let argv = match &args.workload {
         Some((spec, _)) => {
@@ -189,11 +196,12 @@ fn job(args: &RunArgs, guest: &Path) -> Result<Job, Refusal> {
             env.clear();
             vec![format!("{GUEST_DIR}/libexec/0sim-workload").into(), spec.into()]
         }
+        None if args.command.is_empty() && args.detach => vec!["sleep".into(), "infinity".into()],
         None if args.command.is_empty() => vec!["bash".into()],
         None => args.command.clone(),
     };
     let cwd = std::env::current_dir().map_err(Refusal::NoCwd)?.into();
-    Ok(Job { argv, env, cwd, guest_dir: guest.into(), terminal: None })
+    Ok(Job { argv, env, cwd, terminal: None })
 }
 
 fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<String> {
@@ -206,6 +214,9 @@ fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<Strin
     }
     if args.clock == Clock::Host {
         warnings.push("--clock host: the target's times include the platform's work".into());
+    }
+    if platform.shadow_paging && platform.swap.is_some() {
+        warnings.push("shadow paging: each terabyte takes 2.5G more of the platform".into());
     }
     let memory = args.memory.0;
     if memory % HUGE_PAGE != 0 {
@@ -222,67 +233,4 @@ fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<Strin
             .push(format!("the platform has {swap} of swap, and this target may need {needed}"));
     }
     warnings
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn machine() -> Machine {
-        Machine {
-            memory: 16 * GIB,
-            cpus: 4,
-            online: Default::default(),
-            cpu_model: String::new(),
-            address_bits: 39,
-            is_amd: false,
-            tsc_khz: 1,
-            swap: 0,
-            shadow_paging: false,
-            is_appliance: false,
-            host: Err("no".into()),
-            nested_kvm: Err("no".into()),
-        }
-    }
-
-    const AUTO: PlatformArgs = PlatformArgs {
-        engine: EngineChoice::Auto,
-        platform_memory: None,
-        platform_cpus: None,
-        platform_disk: None,
-    };
-
-    #[test]
-    fn defaults_follow_the_target() {
-        for (target, memory, disk) in
-            [(GIB, 2, 16), (TIB, 2, 64), (4 * TIB, 8, 256), (8 * TIB, 12, 512)]
-        {
-            let platform = platform(&AUTO, &machine(), target, 1).unwrap();
-            assert_eq!((platform.memory, platform.swap.unwrap().disk), (memory * GIB, disk * GIB));
-        }
-    }
-
-    #[test]
-    fn a_small_disk_leaves_zswap_its_slots() {
-        let args = PlatformArgs { platform_disk: Some(Size(256 * MIB)), ..AUTO };
-        assert_eq!(platform(&args, &machine(), TIB, 1).unwrap().swap.unwrap().volume, 64 * GIB);
-    }
-
-    #[test]
-    fn auto_takes_the_best_engine_with_its_address_bits() {
-        let nested = Machine { nested_kvm: Ok(()), ..machine() };
-        let appliance = Machine { host: Ok(()), ..nested.clone() };
-        let shadowed = Machine { shadow_paging: true, ..appliance.clone() };
-        let sized = PlatformArgs { platform_cpus: Some(2), ..AUTO };
-        for (args, machine, expected) in [
-            (&AUTO, &machine(), (Engine::Tcg, 46)),
-            (&AUTO, &nested, (Engine::Kvm, 39)),
-            (&AUTO, &appliance, (Engine::Host, 39)),
-            (&AUTO, &shadowed, (Engine::Host, 46)),
-            (&sized, &appliance, (Engine::Kvm, 39)),
-        ] {
-            let platform = platform(args, machine, GIB, 1).unwrap();
-            assert_eq!((platform.engine, platform.address_bits), expected);
-        }
-    }
 }

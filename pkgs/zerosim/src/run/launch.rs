@@ -1,6 +1,8 @@
-//! Gets a session to talk to: in an embedded platform that it boots, or in this process.
+//! Gets a session to talk to: in this process, in a lasting platform, or in an embedded platform
+//! that it boots for this run.
 
 use std::fs::File;
+use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
@@ -9,61 +11,70 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 
+use crate::cli::RunArgs;
+use crate::embedded::Parts;
 use crate::install::Install;
-use crate::limits::Refusal;
-use crate::plan::platform::{DISK_FD, LOG_FD, PORT_FD, plan};
+use crate::lasting::Lasting;
+use crate::preflight::Settings;
 use crate::result::{PLATFORM_LOG, ResultDir};
-use crate::settings::{Platform, Swap, View};
-use crate::{machine, qemu, session};
+use crate::settings::View;
+use crate::{qemu, session};
 
 const LOG_TAIL: u64 = 64 << 10;
 
 /// All that a launch needs and may be refused for, gathered before there is a result directory.
 pub enum Launcher {
     Here,
-    Embedded { platform: Platform, swap: Swap, install: Install, disk: File },
+    Embedded(Parts),
+    Lasting { stream: UnixStream, log: Log },
 }
 
 impl Launcher {
-    pub fn prepare(platform: &Platform, install: Install) -> Result<Self, Refusal> {
+    pub fn prepare(args: &RunArgs, settings: &Settings, install: Install) -> Result<Self> {
         qemu::locate()?;
-        let Some(swap) = platform.swap else { return Ok(Self::Here) };
-        install.platform_kernel()?;
-        install.platform_root()?;
-        // It has no name, so its space comes back however we end.
-        let folder = machine::scratch_dir();
-        let disk = tempfile::tempfile_in(&folder)
-            .and_then(|disk| disk.set_len(swap.disk).map(|()| disk))
-            .map_err(|error| Refusal::NoScratch(folder, error))?;
-        Ok(Self::Embedded { platform: platform.clone(), swap, install, disk })
+        let platform = &settings.platform;
+        Ok(match (&platform.name, platform.swap) {
+            (_, None) => Self::Here,
+            (None, Some(swap)) => Self::Embedded(Parts::gather(platform, swap, install)?),
+            (Some(name), Some(swap)) => {
+                let lasting = Lasting::named(name)?;
+                lasting.start(&args.platform, platform, swap, install)?;
+                let file = lasting.log()?;
+                let log = Log { start: file.metadata()?.len(), file };
+                Self::Lasting { stream: lasting.connect()?, log }
+            }
+        })
     }
 
-    pub fn launch(self, dir: &ResultDir) -> Result<Link> {
+    pub fn launch(self, settings: &Settings, dir: &ResultDir) -> Result<Link> {
         let (stream, far_end) = UnixStream::pair()?;
         let peer = match self {
             Self::Here => {
-                let (input, view) = (far_end.try_clone()?, View::direct(&dir.real));
-                Peer::Thread(Some(thread::spawn(move || {
-                    drop(session::serve(input, far_end, &view))
-                })))
+                let input = far_end.try_clone()?;
+                Peer::Thread(Some(thread::spawn(move || drop(session::serve(input, far_end)))))
             }
-            Self::Embedded { platform, swap, install, disk } => {
-                let log = dir.log(PLATFORM_LOG)?;
-                let mut command = plan(&platform, swap, &install, &dir.real)?.command();
-                qemu::pass_fds(
-                    &mut command,
-                    [
-                        (PORT_FD, far_end.into()),
-                        (LOG_FD, log.try_clone()?.into()),
-                        (DISK_FD, disk.into()),
-                    ],
-                );
-                let qemu = command.stderr(log.try_clone()?).spawn().context("cannot start QEMU")?;
-                Peer::Embedded { qemu, log }
+            Self::Embedded(parts) => {
+                let Settings { target, platform, .. } = settings;
+                let (file, view) = (dir.log(PLATFORM_LOG)?, View::new(platform, target, &dir.real));
+                let plan = parts.plan(view.shared(), target.subnet.is_some())?;
+                let mut command = plan.command();
+                parts.hand_over(&mut command, far_end.into(), &file, None)?;
+                let qemu = command.spawn().context("cannot start QEMU")?;
+                Peer::Embedded { qemu, log: Log { file, start: 0 } }
+            }
+            Self::Lasting { stream, log } => {
+                let peer = Peer::Lasting { log, copy: dir.log(PLATFORM_LOG)? };
+                return Ok(Link { stream, peer });
             }
         };
         Ok(Link { stream, peer })
     }
+}
+
+/// What an embedded platform and its QEMU print, from where this run came in.
+pub struct Log {
+    file: File,
+    start: u64,
 }
 
 /// The connection to a session. Dropping it ends the session, and all its processes.
@@ -74,16 +85,26 @@ pub struct Link {
 
 enum Peer {
     Thread(Option<JoinHandle<()>>),
-    Embedded { qemu: Child, log: File },
+    Embedded { qemu: Child, log: Log },
+    Lasting { log: Log, copy: File },
 }
 
 impl Link {
-    /// The end of what an embedded platform and its QEMU have printed.
+    /// The end of it.
     pub fn platform_log(&self) -> String {
-        let Peer::Embedded { log, .. } = &self.peer else { return String::new() };
-        let length = log.metadata().map_or(0, |metadata| metadata.len());
-        let mut tail = vec![0; length.min(LOG_TAIL) as usize];
-        let _ = log.read_exact_at(&mut tail, length.saturating_sub(LOG_TAIL));
+        match &self.peer {
+            Peer::Thread(_) => String::new(),
+            Peer::Embedded { log, .. } | Peer::Lasting { log, .. } => log.tail(),
+        }
+    }
+}
+
+impl Log {
+    fn tail(&self) -> String {
+        let end = self.file.metadata().map_or(0, |metadata| metadata.len());
+        let mut tail = vec![0; end.saturating_sub(self.start).min(LOG_TAIL) as usize];
+        let start = end - tail.len() as u64;
+        let _ = self.file.read_exact_at(&mut tail, start);
         String::from_utf8_lossy(&tail).into()
     }
 }
@@ -94,6 +115,7 @@ impl Drop for Link {
         match &mut self.peer {
             Peer::Thread(thread) => drop(thread.take().map(JoinHandle::join)),
             Peer::Embedded { qemu, .. } => drop(qemu.kill().and_then(|()| qemu.wait())),
+            Peer::Lasting { log, copy } => drop(copy.write_all(log.tail().as_bytes())),
         }
     }
 }

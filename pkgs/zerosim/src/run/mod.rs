@@ -1,30 +1,54 @@
 //! `0sim run`: the side of a run that faces the user.
 
+mod activity;
+mod desk;
+mod detach;
+#[cfg(test)]
+mod fuzz;
+mod inbox;
 mod launch;
 mod progress;
-mod stdio;
+mod reader;
+mod record;
+mod shortage;
+pub mod stdio;
 mod supervise;
-mod verdict;
+mod text;
+pub mod verdict;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::os::unix::net::UnixListener;
 use std::path::Path;
-use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+pub use self::activity::Activity;
+use self::desk::Desk;
+use self::detach::Side;
+use self::inbox::Inbox;
 use self::launch::Launcher;
+use self::supervise::Run;
 use crate::appliance::declared;
-use crate::appliance::listing::Listing;
 use crate::cli::RunArgs;
 use crate::install::Install;
 use crate::limits::Refusal;
+use crate::listing::{Entry, Listing, Runs};
 use crate::machine::Machine;
 use crate::plan;
 use crate::preflight::{self, Settings};
-use crate::result::{self, Outcome, PlatformRecord, Provenance, Record, ResultDir, TargetRecord};
+use crate::result::settle::Undertaker;
+use crate::result::{Record, ResultDir};
 use crate::settings::{Engine, View};
 
 pub fn run(args: &RunArgs) -> Result<u8> {
+    let mut tether = None;
+    if args.detach && !args.dry_run {
+        // SAFETY: nothing has started a thread yet.
+        match unsafe { detach::fork() }? {
+            Side::Parent(status) => return Ok(status),
+            Side::Child(child) => tether = Some(child),
+        }
+    }
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(args, &machine, &install)?;
     let out = ResultDir::choose(args.out.as_deref(), args.name.as_deref())?;
@@ -33,10 +57,22 @@ pub fn run(args: &RunArgs) -> Result<u8> {
     }
     if args.tty {
         settings.job.terminal = Some(stdio::terminal_size().ok_or(Refusal::NoTerminal)?);
-    } else if args.command.is_empty() && args.workload.is_none() {
+    } else if args.command.is_empty() && args.workload.is_none() && !args.detach {
         settings.job.terminal = stdio::terminal_size();
     }
-    start(args, &machine, &settings, install, &out, None, || {})
+    let name = &settings.target.name;
+    if Runs::read().live.iter().any(|listed| listed.entry.name == *name) && args.detach {
+        return Err(Refusal::NameInUse(name.clone()).into());
+    }
+    start(args, &machine, &settings, install, &out, None, |dir| {
+        let Some(tether) = tether else { return Ok(()) };
+        // Whoever does not read this can ask `0sim status`.
+        let _ = writeln!(io::stdout(), "{name}");
+        if !args.quiet {
+            let _ = writeln!(io::stderr(), "0sim: result   {}", dir.shown.display());
+        }
+        tether.cut()
+    })
 }
 
 /// Runs a target of the settings file. Calls `accepted` once nothing more can be refused.
@@ -51,7 +87,10 @@ pub fn run_declared(
     let env = &mut settings.job.env;
     env.retain(|(name, _)| !target.environment.keys().any(|declared| name == declared.as_str()));
     env.extend(target.environment.iter().map(|(name, value)| (name.into(), value.into())));
-    start(args, &machine, &settings, install, out, Some(target), accepted)
+    start(args, &machine, &settings, install, out, Some(target), |_| {
+        accepted();
+        Ok(())
+    })
 }
 
 fn start(
@@ -61,79 +100,80 @@ fn start(
     install: Install,
     out: &Path,
     declared: Option<&declared::Target>,
-    accepted: impl FnOnce(),
+    accepted: impl FnOnce(&ResultDir) -> io::Result<()>,
 ) -> Result<u8> {
-    let launcher = Launcher::prepare(&settings.platform, install)?;
+    let launcher = Launcher::prepare(args, settings, install)?;
     // From here on there is a result to finish, whatever signal comes.
-    let inbox = supervise::Inbox::with_signals()?;
-    let dir = ResultDir::claim(out, args.out.is_none())?;
-    let mut record = first_record(args, machine, settings, &dir.real);
-    let mut listing = None;
-    if machine.is_appliance && settings.platform.engine == Engine::Host {
-        match Listing::create(&record, &dir.real, declared) {
-            Ok(created) => listing = Some(created),
-            Err(error) => record.warnings.push(format!("0sim status cannot list it: {error}")),
-        }
+    let inbox = Inbox::with_signals()?;
+    let mut dir = ResultDir::claim(out, args.out.is_none())?;
+    let mut record = record::first(args, machine, settings, &dir.real);
+    // A declared target's unit sees to that.
+    let _undertaker = declared.is_none().then(|| Undertaker::hire(&dir.real)).transpose()?;
+
+    let desk = Desk::new(inbox.sender.clone(), settings.job.clone(), declared.is_some());
+    let mut listing = Listing::new(entry(args, settings, &dir.real, declared));
+    let is_shared = machine.is_appliance && settings.platform.engine == Engine::Host;
+    for listener in list(&mut listing, is_shared, &mut record)? {
+        desk.listen(listener);
     }
-    accepted();
-    supervise::run(args, settings, launcher, inbox, &dir, record, listing)
+    dir.save(&record).context("cannot write result.json")?;
+    accepted(&dir)?;
+
+    let run = Run::new(args, settings, record, &mut listing, desk);
+    let (record, status) = run.follow(launcher, &inbox, &dir);
+    let saved = dir.finish(&record);
+    inbox.close();
+    progress::summarize(&record, &dir, args.quiet);
+    saved.context("cannot write result.json").map(|()| status)
 }
 
-fn plan_target(settings: &Settings, out: &Path) -> String {
-    let view = if settings.platform.swap.is_some() { View::embedded() } else { View::direct(out) };
-    plan::target::plan(&settings.target, &view).to_shell()
+fn entry(
+    args: &RunArgs,
+    settings: &Settings,
+    result: &Path,
+    declared: Option<&declared::Target>,
+) -> Entry {
+    Entry {
+        name: settings.target.name.clone(),
+        pid: std::process::id(),
+        activity: Some(Activity::Booting),
+        detached: args.detach || declared.is_some(),
+        platform: settings.platform.name.clone(),
+        memory_bytes: settings.target.memory,
+        result: result.to_string_lossy().into(),
+        result_bytes: result.to_str().is_none().then(|| result.into()),
+        declared: declared.cloned(),
+        ..Entry::default()
+    }
+}
+
+/// Only a run that nobody could find again has to be listed.
+fn list(listing: &mut Listing, is_shared: bool, record: &mut Record) -> Result<Vec<UnixListener>> {
+    let mut listeners = Vec::new();
+    match is_shared.then(|| listing.add_shared()) {
+        Some(Err(error)) => record.warnings.push(format!("0sim status cannot list it: {error}")),
+        added => listeners.extend(added.into_iter().flatten()),
+    }
+    match listing.entry.declared.is_none().then(|| listing.add_personal()) {
+        Some(Err(error)) if listing.entry.detached && listeners.is_empty() => {
+            return Err(error).context("cannot list a detached run under XDG_STATE_HOME");
+        }
+        added => listeners.extend(added.into_iter().flatten()),
+    }
+    Ok(listeners)
 }
 
 fn print_plans(settings: &Settings, install: &Install, out: &Path) -> Result<()> {
-    let mut stdout = std::io::stdout();
-    if let Some(swap) = settings.platform.swap {
-        let qemu = plan::platform::plan(&settings.platform, swap, install, out)?.to_shell();
-        writeln!(stdout, "# The embedded platform\n{qemu}")?;
+    let Settings { target, platform, warnings, .. } = settings;
+    let (mut stdout, view) = (io::stdout(), View::new(platform, target, out));
+    if let Some(swap) = platform.swap {
+        let network = target.subnet.is_some();
+        let qemu = plan::platform::plan(platform, swap, install, view.shared(), network)?;
+        writeln!(stdout, "# The embedded platform\n{}", qemu.to_shell())?;
     }
-    writeln!(stdout, "# The target\n{}", plan_target(settings, out))?;
-    for warning in &settings.warnings {
+    writeln!(stdout, "# The target\n{}", plan::target::plan(target, &view).to_shell())?;
+    for warning in warnings {
         writeln!(stdout, "# Warning: {warning}")?;
     }
     Ok(())
-}
-
-fn first_record(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path) -> Record {
-    let Settings { target, platform, job, warnings } = settings;
-    Record {
-        format: result::FORMAT,
-        name: args.name.clone(),
-        outcome: Outcome::Running,
-        exit_code: None,
-        message: None,
-        target: TargetRecord {
-            memory_bytes: target.memory,
-            cpus: target.cpus,
-            kernel: target.kernel.release.clone(),
-            clock: target.clock,
-            ground_truth: target.ground_truth,
-        },
-        platform: PlatformRecord {
-            engine: platform.engine,
-            kernel: String::new(),
-            memory_bytes: platform.memory,
-            cpus: platform.cpus,
-            disk_bytes: platform.swap.map(|swap| swap.disk),
-            window_bytes: target.window,
-            zswap_pool: String::new(),
-            zswap_compressor: String::new(),
-            swap_devices: Vec::new(),
-        },
-        time: Default::default(),
-        memory: Default::default(),
-        warnings: warnings.clone(),
-        provenance: Provenance {
-            version: env!("CARGO_PKG_VERSION"),
-            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
-            argv: std::env::args_os().map(|arg| arg.to_string_lossy().into()).collect(),
-            cwd: job.cwd.to_string_lossy().into(),
-            cpu_model: machine.cpu_model.clone(),
-            kernel_image: target.kernel.image.to_string_lossy().into(),
-            target_qemu: plan_target(settings, out),
-        },
-    }
 }

@@ -4,13 +4,15 @@
 //! else it is a line for each phase, and one a minute.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use zerosim_shared::size::Size;
 
 use super::stdio::in_background;
+use crate::budget::Gauge;
 use crate::result::{Record, ResultDir};
+use crate::sync::lock;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 const CLEAR_LINE: &str = "\r\x1b[K";
@@ -21,6 +23,9 @@ pub enum Phase {
     BootingTarget,
     Running,
 }
+
+/// The phase, and whether a budget is low. A log gets a line when this changes.
+type Topic = (Phase, bool);
 
 #[derive(Default)]
 struct Screen {
@@ -42,7 +47,7 @@ impl Screen {
 #[derive(Clone)]
 pub struct Progress {
     screen: Arc<Mutex<Screen>>,
-    lines: mpsc::SyncSender<(Phase, String)>,
+    lines: mpsc::SyncSender<(Topic, String)>,
 }
 
 impl Progress {
@@ -57,8 +62,10 @@ impl Progress {
         Self { screen, lines }
     }
 
-    pub fn update(&self, phase: Phase, record: &Record) {
-        let _ = self.lines.try_send((phase, status_line(phase, record)));
+    pub fn update(&self, phase: Phase, record: &Record, low: Option<Gauge>) {
+        let line =
+            low.map_or_else(|| status_line(phase, record), |low| format!("0sim: warning: {low}"));
+        let _ = self.lines.try_send(((phase, low.is_some()), line));
     }
 
     /// Takes our line off the screen while `write` puts `bytes` there.
@@ -80,15 +87,11 @@ impl Progress {
     }
 }
 
-fn lock(screen: &Mutex<Screen>) -> MutexGuard<'_, Screen> {
-    screen.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn print(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-fn draw(screen: &Mutex<Screen>, queue: &mpsc::Receiver<(Phase, String)>) {
+fn draw(screen: &Mutex<Screen>, queue: &mpsc::Receiver<(Topic, String)>) {
     for (_, line) in queue {
         let mut screen = lock(screen);
         if !screen.closed && !screen.mid_line && !in_background(io::stderr()) {
@@ -100,13 +103,13 @@ fn draw(screen: &Mutex<Screen>, queue: &mpsc::Receiver<(Phase, String)>) {
     }
 }
 
-fn log(screen: &Mutex<Screen>, queue: &mpsc::Receiver<(Phase, String)>) {
-    let mut last: Option<(Phase, Instant)> = None;
-    for (phase, line) in queue {
-        let due = last.is_none_or(|(old, at)| old != phase || at.elapsed() >= LOG_INTERVAL);
+fn log(screen: &Mutex<Screen>, queue: &mpsc::Receiver<(Topic, String)>) {
+    let mut last: Option<(Topic, Instant)> = None;
+    for (topic, line) in queue {
+        let due = last.is_none_or(|(old, at)| old != topic || at.elapsed() >= LOG_INTERVAL);
         if due && !lock(screen).closed {
             print(&format!("{line}\n"));
-            last = Some((phase, Instant::now()));
+            last = Some((topic, Instant::now()));
         }
     }
 }
@@ -143,6 +146,9 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
     }
     if quiet {
         return;
+    }
+    for line in record.trace.iter().flat_map(|trace| trace.lines()) {
+        print(&format!("0sim: trace    {line}\n"));
     }
     let (time, platform) = (&record.time, &record.memory.platform);
     let mut lines = vec![

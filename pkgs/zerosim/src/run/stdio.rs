@@ -6,12 +6,11 @@ use std::os::fd::AsFd;
 use std::sync::mpsc;
 
 use rustix::termios::{self, OptionalActions, Termios};
-use zerosim_shared::agent::{TerminalSize, ToAgent};
-use zerosim_shared::channel::{CHUNK, Sender};
+use zerosim_shared::agent::{TerminalSize, ToJob};
+use zerosim_shared::channel::CHUNK;
 
 use super::progress::Progress;
 use super::verdict::Stop;
-use crate::protocol::Control;
 
 /// A job in the background that touched its terminal would be stopped.
 pub fn in_background(stream: impl AsFd) -> bool {
@@ -26,6 +25,7 @@ pub fn terminal_size() -> Option<TerminalSize> {
 }
 
 /// While it lives, every key goes to the target, Ctrl-C too.
+#[derive(Clone)]
 pub struct RawMode(Termios);
 
 impl RawMode {
@@ -45,12 +45,15 @@ impl Drop for RawMode {
 }
 
 /// Sends a chunk of our input for each request, and an empty one at its end.
-pub fn feed_stdin(requests: &mpsc::Receiver<()>, session: &Sender<Control>) -> io::Result<()> {
+pub fn feed_stdin(
+    requests: &mpsc::Receiver<()>,
+    send: impl Fn(ToJob) -> io::Result<()>,
+) -> io::Result<()> {
     let mut buffer = vec![0; CHUNK];
     for () in requests {
         let closed = in_background(io::stdin());
         let length = if closed { 0 } else { io::stdin().read(&mut buffer).unwrap_or(0) };
-        session.send(&Control::Agent(ToAgent::Stdin(buffer[..length].to_vec())))?;
+        send(ToJob::Stdin(buffer[..length].to_vec()))?;
     }
     Ok(())
 }

@@ -1,14 +1,18 @@
 //! How a run's end becomes an outcome, an exit status and a message.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
 use zerosim_shared::agent::{Exit, FAILURE_PREFIX};
 
+use super::{shortage, text};
+use crate::budget::Gauge;
+use crate::guard::Holdings;
 use crate::protocol::Ending;
 use crate::result::{CONSOLE_LOG, Outcome, PLATFORM_LOG, status};
+use crate::settings::Platform;
 
-const PANIC: &str = "Kernel panic - not syncing: ";
+pub const PANIC: &str = "Kernel panic - not syncing: ";
 /// From the kernel's decompressor when it fails, and from halt(8). Neither ends QEMU.
 const HALTED: [&[u8]; 2] = [b" -- System halted", b"reboot: System halted"];
 const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Failed to allocate"];
@@ -17,6 +21,11 @@ const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Fail
 #[derive(Debug)]
 pub enum Stop {
     Signal(i32),
+    /// By `0sim stop`.
+    Asked,
+    /// Nobody would resume a run in the foreground.
+    Paused(Gauge, Holdings),
+    ResultsDiskFull(io::Error),
     Timeout(Duration),
     OutputClosed,
     Halted,
@@ -34,7 +43,10 @@ impl Stop {
     }
 
     pub fn cannot_save(error: io::Error) -> Self {
-        Self::Error(format!("cannot write the result: {error}"))
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::ResultsDiskFull(error),
+            _ => Self::Error(format!("cannot write the result: {error}")),
+        }
     }
 }
 
@@ -43,23 +55,33 @@ pub struct Verdict {
     pub outcome: Outcome,
     pub status: u8,
     pub message: Option<String>,
+    pub trace: Option<String>,
 }
 
 impl Verdict {
-    /// Parts of a message come from the target, which gets no control of the user's terminal.
     fn new(outcome: Outcome, status: u8, message: impl AsRef<str>) -> Self {
-        let text = message.as_ref().trim().replace(|c: char| c.is_control() && c != '\n', "?");
-        Self { outcome, status, message: Some(text) }
+        Self { outcome, status, message: Some(text::tame(message.as_ref())), trace: None }
     }
 
-    fn error(message: impl AsRef<str>) -> Self {
+    fn out_of_budget(message: impl AsRef<str>) -> Self {
+        Self::new(Outcome::OutOfBudget, status::SIMULATOR, message)
+    }
+
+    pub fn error(message: impl AsRef<str>) -> Self {
         Self::new(Outcome::SimulatorError, status::SIMULATOR, message)
     }
 
-    pub fn stopped(stop: Stop) -> Self {
+    pub fn stopped(stop: Stop, platform: &Platform) -> Self {
         let interrupted = |why: String| Self::new(Outcome::Interrupted, status::INTERRUPTED, why);
         match stop {
             Stop::Signal(signal) => interrupted(format!("interrupted by {}", signal_name(signal))),
+            Stop::Asked => interrupted("interrupted by 0sim stop".into()),
+            Stop::Paused(gauge, holdings) => {
+                Self::out_of_budget(shortage::explain(gauge, holdings, platform))
+            }
+            Stop::ResultsDiskFull(error) => {
+                Self::out_of_budget(format!("the results disk is full: {error}"))
+            }
             Stop::OutputClosed => {
                 interrupted("interrupted: nobody reads the output any more".into())
             }
@@ -76,21 +98,13 @@ impl Verdict {
         }
     }
 
-    pub fn ended(ending: Ending, console: &str, embedded: bool) -> Self {
-        let out_of_budget = |what, flag| {
-            let advice = if embedded { format!("; raise {flag}") } else { String::new() };
-            Self::new(Outcome::OutOfBudget, status::SIMULATOR, format!("{what}{advice}"))
-        };
+    pub fn ended(ending: Ending, console: &str) -> Self {
         match ending {
             Ending::Exited(exit) => Self::exited(exit),
             Ending::Reset => Self::reset(console),
             Ending::PlatformOutOfMemory => {
-                out_of_budget("the platform ran out of memory", "--platform-memory")
+                Self::out_of_budget("the platform ran out of memory, and killed the target")
             }
-            Ending::PlatformDiskFull => out_of_budget(
-                "what does not compress has filled the platform's disk",
-                "--platform-disk",
-            ),
             Ending::Failed(message) => Self::error(message),
             Ending::Stopped => Self::error("the platform stopped the target unasked"),
         }
@@ -103,10 +117,11 @@ impl Verdict {
         Self::error(format!("the platform died: {clue}; see {PLATFORM_LOG}"))
     }
 
-    fn exited(exit: Exit) -> Self {
+    pub fn exited(exit: Exit) -> Self {
+        let silent = |outcome, status| Self { outcome, status, message: None, trace: None };
         match exit {
-            Exit::Code(0) => Self { outcome: Outcome::Ok, status: 0, message: None },
-            Exit::Code(status) => Self { outcome: Outcome::Failed, status, message: None },
+            Exit::Code(0) => silent(Outcome::Ok, 0),
+            Exit::Code(status) => silent(Outcome::Failed, status),
             Exit::Signal(signal) => {
                 let message = format!("the command was killed by {}", signal_name(signal.into()));
                 Self::new(Outcome::Failed, signal.saturating_add(128), message)
@@ -135,7 +150,8 @@ impl Verdict {
                 (Outcome::Panic, "reset or powered off before its command ended".into())
             }
         };
-        Self::new(outcome, status::TARGET_DIED, format!("the target {what}; see {CONSOLE_LOG}"))
+        let message = format!("the target {what}; see {CONSOLE_LOG}");
+        Self { trace: text::trace(console), ..Self::new(outcome, status::TARGET_DIED, message) }
     }
 }
 
@@ -166,7 +182,7 @@ mod tests {
             ("reboot: Power down", Outcome::Panic, 123, "powered off"),
             ("Kernel panic - not syncing: \x1b[2J", Outcome::Panic, 123, "panicked: ?[2J"),
         ] {
-            let verdict = Verdict::ended(Ending::Reset, console, true);
+            let verdict = Verdict::ended(Ending::Reset, console);
             assert_eq!((verdict.outcome, verdict.status), (outcome, status), "{console}");
             assert!(verdict.message.unwrap().contains(text), "{console}");
         }
@@ -182,7 +198,10 @@ mod tests {
     #[test]
     fn a_command_that_exits_with_one_of_our_statuses_has_only_failed() {
         let verdict = Verdict::exited(Exit::Code(status::TIMEOUT));
-        assert_eq!(verdict, Verdict { outcome: Outcome::Failed, status: 124, message: None });
+        assert_eq!(
+            (verdict.outcome, verdict.status, verdict.message),
+            (Outcome::Failed, 124, None)
+        );
         assert_eq!(Verdict::exited(Exit::Signal(11)).status, 139);
     }
 }

@@ -15,11 +15,15 @@ use crate::settings::{Target, View};
 /// It has no name in any file system, so there is nothing to clean up.
 pub fn build(target: &Target, view: &View) -> Result<OwnedFd> {
     let mut archive = BufWriter::new(File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?));
-    add_file(&mut archive, "init", &view.resolve(&target.agent))?;
+    add_file(&mut archive, "init", &view.readable(&target.agent))?;
     NewcBuilder::new(MODULES_DIR).mode(libc::S_IFDIR | 0o755).write(&mut archive, 0).finish()?;
     for (index, module) in target.kernel.modules.iter().enumerate() {
         let name = Path::new(module).file_name().unwrap_or_default().to_string_lossy();
-        add_file(&mut archive, &format!("{MODULES_DIR}/{index:03}-{name}"), &view.resolve(module))?;
+        add_file(
+            &mut archive,
+            &format!("{MODULES_DIR}/{index:03}-{name}"),
+            &view.readable(module),
+        )?;
     }
     Ok(cpio::newc::trailer(archive)?.into_inner()?.into())
 }

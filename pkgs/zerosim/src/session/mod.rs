@@ -1,67 +1,65 @@
 //! The platform's side of a run: launches the target's QEMU, relays its agent and console, and
 //! samples the platform until the target ends.
 
+mod debugger;
 mod initramfs;
 mod opt_in;
+pub mod ports;
+pub mod relay;
 mod sampler;
 mod stall;
 mod unprivileged;
+pub mod ward;
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use zerosim_shared::agent::{FromAgent, ToAgent};
+use rustix::fs::OFlags;
 use zerosim_shared::channel::{self, Sender};
 
+use self::debugger::Debugger;
 use self::opt_in::VirtualClock;
 use self::sampler::Sampler;
 use self::stall::Stall;
-use crate::plan::target::{CONSOLE_FD, INITRAMFS_FD, PORT_FD, plan};
-use crate::protocol::{Control, Ending, Event, PORT};
-use crate::qemu;
+use self::ward::Ward;
+use crate::plan::target::{CONSOLE_FD, DISK_FD, GDB_FD, INITRAMFS_FD, PORT_FD, plan};
+use crate::protocol::{Control, Ending, Event};
+use crate::result::SCRATCH_DISK;
 use crate::settings::{Clock, Target, View};
-use crate::swap::{self, Device, Fill};
+use crate::{files, qemu, swap};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
-/// Looking at the swap disk takes a process. Failed writes count as spilled, so this comes round.
-const SPILL_PER_CHECK: u64 = 32 << 20;
 const MAX_QEMU_ERRORS: u64 = 4096;
-
-/// Serves the `0sim` outside an embedded platform.
-pub fn serve_port(view: &View) -> Result<()> {
-    let port = channel::open_port(PORT).context("this is not an embedded platform")?;
-    serve(port.try_clone()?, port, view)?;
-    // The port sends in the background. Whoever booted us ends us, once it has read everything.
-    loop {
-        thread::park();
-    }
-}
+/// An embedded platform's second disk.
+const SWAP_DISK: &str = "/dev/vdb";
 
 /// Runs one target. It is gone when this returns.
 pub fn serve(
     mut input: impl Read + Send + 'static,
     output: impl Write + Send + 'static,
-    view: &View,
 ) -> io::Result<()> {
     let events = Sender::new(output);
-    events.send(&Event::Ready(sampler::facts()))?;
-    let Control::Run(target) = channel::receive(&mut input)? else {
-        return events.send(&Event::Ended(Ending::Stopped));
+    let end = |ending: Result<Ending>| {
+        events.send(&Event::Ended(ending.unwrap_or_else(|e| Ending::Failed(format!("{e:#}")))))
     };
-    let failed = |error| Event::Ended(Ending::Failed(format!("{error:#}")));
-    match Session::launch(&target, view) {
-        // Taking down a large target is slow, and waits until the news is out.
-        Ok(mut session) => {
-            events.send(&session.watch(input, &events).map_or_else(failed, Event::Ended))
+    events.send(&Event::Ready(sampler::facts()?))?;
+    match channel::receive(&mut input)? {
+        Control::Run(target, view) => match Session::launch(&target, &view) {
+            // Taking down a large target is slow, and waits until the news is out.
+            Ok(mut session) => end(session.watch(input, &events)),
+            Err(error) => end(Err(error)),
+        },
+        Control::Grow(to) => {
+            end(swap::grow_to(SWAP_DISK.as_ref(), to.disk, to.volume).map(|()| Ending::Stopped))
         }
-        Err(error) => events.send(&failed(error)),
+        _ => end(Ok(Ending::Stopped)),
     }
 }
 
@@ -69,6 +67,8 @@ struct Session {
     qemu: Child,
     agent: UnixStream,
     console: UnixStream,
+    debugger: Debugger,
+    ward: Arc<Ward>,
     sampler: Sampler,
     stall: Stall,
     _loan: Option<unprivileged::Loan>,
@@ -87,24 +87,29 @@ impl Session {
         if let Some(cpus) = &target.pin {
             cpus.confine(&mut command);
         }
-        let loan = unprivileged::arrange(&mut command, &view.result)?;
+        let loan = unprivileged::arrange(&mut command, &view.result())?;
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
         let initramfs = initramfs::build(target, view)?;
-        qemu::pass_fds(
-            &mut command,
-            [
-                (PORT_FD, agent_end.into()),
-                (CONSOLE_FD, console_end.into()),
-                (INITRAMFS_FD, initramfs),
-            ],
-        );
+        let (debugger, stub) = Debugger::new().context("cannot make a socket for gdb")?;
+        let mut fds = vec![
+            (PORT_FD, agent_end.into()),
+            (CONSOLE_FD, console_end.into()),
+            (INITRAMFS_FD, initramfs),
+            (GDB_FD, stub.into()),
+        ];
+        if target.scratch_disk.is_some() {
+            let result = files::open_folder(&view.result())?;
+            fds.push((DISK_FD, files::open_untrusted(&result, SCRATCH_DISK, OFlags::RDWR)?.into()));
+        }
+        qemu::pass_fds(&mut command, fds);
         let sampler = Sampler::start(clock)?;
         let qemu =
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
         // If the platform runs out of memory, we should live to say so.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
-        Ok(Self { qemu, agent, console, sampler, stall: Stall::new(target.stall), _loan: loan })
+        let (ward, stall) = (Ward::start(qemu.id(), target, view), Stall::new(target.stall));
+        Ok(Self { qemu, agent, console, debugger, ward, sampler, stall, _loan: loan })
     }
 
     fn watch(
@@ -114,36 +119,26 @@ impl Session {
     ) -> Result<Ending> {
         // `None` means that QEMU is ending by itself.
         let (endings, ending) = mpsc::channel();
-        let (agent, sender) = (Sender::new(self.agent.try_clone()?), endings.clone());
-        thread::spawn(move || sender.send(Some(relay_controls(input, &agent))));
-        let (agent, sender) = (self.agent.try_clone()?, events.clone());
+        let (agent, ward, sender) = (self.agent.try_clone()?, self.ward.clone(), endings.clone());
+        let debugger = self.debugger.start(events)?;
+        thread::spawn(move || sender.send(Some(relay::controls(input, agent, &debugger, &ward))));
+        let (agent, ward, sender) = (self.agent.try_clone()?, self.ward.clone(), events.clone());
         let first_output = self.stall.first_output.clone();
-        thread::spawn(move || endings.send(relay_agent(agent, &sender, &first_output)));
+        thread::spawn(move || endings.send(relay::agent(agent, &sender, &first_output, &ward)));
         let (console, sender) = (self.console.try_clone()?, events.clone());
         let console = thread::spawn(move || sender.pump(console, Event::Console));
         let stderr = self.qemu.stderr.take().context("QEMU has no stderr")?;
         let errors = thread::spawn(|| first_lines(stderr));
 
-        let has_no_disk = swap::devices().iter().any(Device::is_ram);
-        let mut spill_checked = 0;
         let ending = loop {
             let ending = ending.recv_timeout(SAMPLE_INTERVAL);
-            let sample = self.sampler.sample()?;
-            let spilled = sample.memory.spilled_bytes;
+            let mut sample = self.sampler.sample(self.qemu.id())?;
+            (sample.standing, sample.resumes) = self.ward.standing();
             events.send(&Event::Sample(sample))?;
             if let Ok(ending) = ending {
                 break ending;
             }
             self.stall.when_due(&self.qemu)?;
-            if has_no_disk && self.sampler.memory_is_short()? {
-                break Some(Ending::PlatformOutOfMemory);
-            }
-            if spilled >= spill_checked + SPILL_PER_CHECK {
-                spill_checked = spilled;
-                if Fill::read().is_some_and(|fill| fill.exhausted) {
-                    break Some(Ending::PlatformDiskFull);
-                }
-            }
         };
         // What the console has written so far can still be read after this.
         self.console.shutdown(Shutdown::Read)?;
@@ -170,40 +165,6 @@ impl Drop for Session {
     fn drop(&mut self) {
         let _ = self.qemu.kill();
         let _ = self.qemu.wait();
-    }
-}
-
-fn relay_controls(mut input: impl Read, agent: &Sender<ToAgent>) -> Ending {
-    while let Ok(Control::Agent(message)) = channel::receive(&mut input) {
-        // An agent that is gone is noticed by its reader.
-        let _ = agent.send(&message);
-    }
-    Ending::Stopped
-}
-
-fn relay_agent(
-    mut agent: UnixStream,
-    events: &Sender<Event>,
-    first_output: &OnceLock<Instant>,
-) -> Option<Ending> {
-    loop {
-        match channel::receive(&mut agent) {
-            Ok(FromAgent::Exited(exit)) => return Some(Ending::Exited(exit)),
-            Ok(message) => {
-                if matches!(message, FromAgent::Stdout(_)) {
-                    first_output.get_or_init(Instant::now);
-                }
-                if let Err(error) = events.send(&Event::Agent(message)) {
-                    return Some(Ending::Failed(format!(
-                        "cannot pass on the target's output: {error}"
-                    )));
-                }
-            }
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
-                return Some(Ending::Failed(format!("the target's agent sent garbage: {error}")));
-            }
-            Err(_) => return None,
-        }
     }
 }
 

@@ -4,24 +4,31 @@ use std::time::Instant;
 use std::{fs, io};
 
 use zerosim_shared::procfs::{self, Counters};
-use zerosim_shared::size::MIB;
+use zerosim_shared::size::PAGE;
 
 use super::opt_in::VirtualClock;
 use crate::protocol::{Facts, PlatformMemory, Sample};
-use crate::swap;
+use crate::{budget, swap};
 
-const PAGE: u64 = 4096;
-const MIN_RESERVE: u64 = 64 * MIB;
-
-pub fn facts() -> Facts {
+pub fn facts() -> io::Result<Facts> {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let zswap = |name| read(&format!("/sys/module/zswap/parameters/{name}")).trim().into();
-    Facts {
+    let meminfo = Counters::meminfo()?;
+    Ok(Facts {
         kernel: rustix::system::uname().release().to_string_lossy().into(),
         zswap_pool: zswap("zpool"),
         zswap_compressor: zswap("compressor"),
-        swap_devices: swap::devices().into_iter().map(|device| device.path).collect(),
-    }
+        swap: swap::Summary::read(),
+        gauges: budget::platform()?,
+        used_bytes: meminfo.get("MemTotal").saturating_sub(meminfo.get("MemAvailable")),
+        oom_kills: Counters::vmstat()?.get("oom_kill"),
+    })
+}
+
+/// Field 12 of `/proc/PID/stat`. The second is a name, which may have spaces.
+fn major_faults(pid: u32) -> Option<u64> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(") ")?.1.split(' ').nth(9)?.parse().ok()
 }
 
 pub struct Sampler {
@@ -44,17 +51,17 @@ impl Sampler {
         })
     }
 
-    pub fn sample(&mut self) -> io::Result<Sample> {
+    pub fn sample(&mut self, qemu: u32) -> io::Result<Sample> {
         self.latest = self.memory()?;
-        let memory = self.latest.clone();
+        let refaults = major_faults(qemu).unwrap_or(0);
+        let sample = Sample { memory: self.latest.clone(), refaults, ..Sample::default() };
         let Some(clock) = &self.clock else {
-            let target_s = self.started.elapsed().as_secs_f64();
-            return Ok(Sample { target_s, memory, ..Sample::default() });
+            return Ok(Sample { target_s: self.started.elapsed().as_secs_f64(), ..sample });
         };
         let status = clock.status()?;
         let [target_s, hidden_s, peak_skew_s] =
             [status.target_ns, status.hidden_ns, status.peak_skew_ns].map(|ns| ns as f64 / 1e9);
-        Ok(Sample { target_s, hidden_s, peak_skew_s, memory })
+        Ok(Sample { target_s, hidden_s, peak_skew_s, ..sample })
     }
 
     fn memory(&self) -> io::Result<PlatformMemory> {
@@ -71,12 +78,6 @@ impl Sampler {
             spilled_bytes: growth("pswpout") * PAGE,
             unspilled_bytes: growth("pswpin") * PAGE,
         })
-    }
-
-    /// Whether so little memory is left that only a disk could help. Without one, Linux would not
-    /// kill the target, but evict and reread the platform's own programs for ever.
-    pub fn memory_is_short(&self) -> io::Result<bool> {
-        Ok(Counters::meminfo()?.get("MemAvailable") < MIN_RESERVE.max(self.total / 32))
     }
 
     pub fn saw_oom_kill(&self) -> io::Result<bool> {

@@ -35,14 +35,18 @@ pub struct Disk {
 
 impl Disk {
     pub fn find(name: &Path) -> Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
-        while !name.exists() && Instant::now() < deadline {
-            thread::sleep(Duration::from_millis(100));
-        }
+        wait_until(|| name.exists());
         let device = name.canonicalize().with_context(|| format!("no disk {}", name.display()))?;
         let is_disk = device.metadata()?.file_type().is_block_device();
         ensure!(is_disk, "{} is not a disk or a partition", name.display());
         Ok(Self { name: name.into(), device })
+    }
+
+    pub fn wait_for_size(&self, bytes: u64) -> Result<()> {
+        let size = || File::open(&self.device)?.seek(SeekFrom::End(0));
+        wait_until(|| size().is_ok_and(|size| size >= bytes));
+        ensure!(size()? >= bytes, "{} has not grown to {}", self.name.display(), Size(bytes));
+        Ok(())
     }
 
     /// Reads the disk, and refuses one that holds anything but our swap, unless `wipe` is set.
@@ -95,6 +99,13 @@ impl Disk {
         let whole = if entry.join("partition").exists() { entry.join("..") } else { entry };
         let flag = whole.join("queue/rotational");
         fs::write(&flag, "0").with_context(|| format!("cannot set {}", flag.display()))
+    }
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(100));
     }
 }
 

@@ -5,6 +5,7 @@
 //! boot starts again with a single one.
 
 mod disk;
+mod dm;
 mod ram;
 mod thin;
 
@@ -13,8 +14,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use zerosim_shared::procfs::Counters;
-use zerosim_shared::size::{GIB, MIB, TIB};
+use zerosim_shared::size::{GIB, MIB, Size, TIB};
 
 pub use self::thin::Fill;
 use crate::limits::Limit;
@@ -24,7 +26,7 @@ use crate::tool::call;
 const SIZE_PER_RAM: u64 = 64;
 const MAX_DEFAULT_SIZE: u64 = 2 * TIB;
 /// They then take a fifth of it.
-const MAX_SIZE_PER_RAM: u64 = 256;
+pub const MAX_SIZE_PER_RAM: u64 = 256;
 /// LVM rounds a volume up, and swap keeps a page of it. A difference below this is not growth.
 const MIN_GROWTH: u64 = 16 * MIB;
 
@@ -34,6 +36,7 @@ const CANNOT_MOVE: &str = "swap is already set up elsewhere, and moves only at a
 pub struct Device {
     pub path: String,
     pub bytes: u64,
+    used_bytes: u64,
 }
 
 impl Device {
@@ -52,9 +55,42 @@ pub fn devices() -> Vec<Device> {
     let device = |line: &str| {
         let mut fields = line.split_whitespace();
         let path = volume_name(fields.next()?);
-        Some(Device { path, bytes: fields.nth(1)?.parse::<u64>().ok()? << 10 })
+        let mut sizes = fields.skip(1).map_while(|kb| Some(kb.parse::<u64>().ok()? << 10));
+        Some(Device { path, bytes: sizes.next()?, used_bytes: sizes.next()? })
     };
     table.lines().filter_map(device).collect()
+}
+
+/// All of a platform's swap, as `0sim status --json` has it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Summary {
+    pub bytes: u64,
+    pub used_bytes: u64,
+    pub devices: Vec<String>,
+    pub thin_fill: Option<Fill>,
+}
+
+impl Summary {
+    pub fn read() -> Self {
+        let devices = devices();
+        Self {
+            bytes: devices.iter().map(|device| device.bytes).sum(),
+            used_bytes: devices.iter().map(|device| device.used_bytes).sum(),
+            devices: devices.into_iter().map(|device| device.path).collect(),
+            thin_fill: Fill::read(),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        if self.devices.is_empty() {
+            return "none; see systemctl status zerosim-swap".into();
+        }
+        // Each device keeps a page to itself.
+        let size = Size(self.bytes.next_multiple_of(MIB));
+        let fill =
+            self.thin_fill.map(|fill| format!("; the disk is {:.0}% full", fill.data * 100.0));
+        format!("{size} on {}{}", self.devices.join(", "), fill.unwrap_or_default())
+    }
 }
 
 /// Where udev runs, the kernel lists a volume as `/dev/dm-4`, which says less.
@@ -71,8 +107,7 @@ pub fn start(disk: Option<&Path>, size: Option<u64>, wipe: bool) -> Result<()> {
     limit.check_size("swap", size, 0)?;
     let (thin, rest): (Vec<_>, Vec<_>) = devices().into_iter().partition(Device::is_thin);
     let in_ram: Vec<_> = rest.into_iter().filter(Device::is_ram).collect();
-    let present: u64 = thin.iter().chain(&in_ram).map(|device| device.bytes).sum();
-    let growth = Some(size.saturating_sub(present) / MIB * MIB).filter(|&more| more >= MIN_GROWTH);
+    let growth = growth(size, thin.iter().chain(&in_ram));
 
     if let Some(path) = disk {
         let disk = disk::Disk::find(path)?;
@@ -85,6 +120,18 @@ pub fn start(disk: Option<&Path>, size: Option<u64>, wipe: bool) -> Result<()> {
         allow_writeback(false)?;
         ram::start(in_ram.len(), growth)
     }
+}
+
+fn growth<'a>(size: u64, present: impl IntoIterator<Item = &'a Device>) -> Option<u64> {
+    let present: u64 = present.into_iter().map(|device| device.bytes).sum();
+    Some(size.saturating_sub(present) / MIB * MIB).filter(|&more| more >= MIN_GROWTH)
+}
+
+/// For an embedded platform, whose disk has just been enlarged from outside.
+pub fn grow_to(path: &Path, disk_bytes: u64, size: u64) -> Result<()> {
+    let (disk, in_use) = (disk::Disk::find(path)?, devices());
+    disk.wait_for_size(disk_bytes)?;
+    thin::grow(&disk, &in_use, growth(size, &in_use))
 }
 
 /// For an embedded platform, whose disk is new and its only one. Each check would slow every run.

@@ -8,13 +8,16 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::disk::{Contents, Disk};
-use super::{CANNOT_MOVE, Device};
+use super::{CANNOT_MOVE, Device, dm};
 use crate::appliance::FILL_FILE;
 use crate::tool::call;
 
 /// They are called swap, swap1, swap2...
 pub const VOLUMES: &str = "/dev/mapper/zerosim-swap";
+const POOL: &str = "zerosim-pool-tpool";
 const POOL_DEVICE: &str = "/dev/mapper/zerosim-pool-tpool";
+const CHUNK: u64 = 128 << 10;
+const METADATA_BLOCK: u64 = 4 << 10;
 /// Tells our group from another of that name.
 const TAG: &str = "zerosim-swap";
 
@@ -107,7 +110,7 @@ fn renew(disk: &Disk, bytes: u64) -> Result<()> {
 }
 
 /// Takes whatever the disk has gained, and adds a volume for `growth`.
-fn grow(disk: &Disk, in_use: &[Device], growth: Option<u64>) -> Result<()> {
+pub fn grow(disk: &Disk, in_use: &[Device], growth: Option<u64>) -> Result<()> {
     call(lvm(disk, "pvresize").arg(&disk.device))?;
     if call(&mut lvm(disk, "vgs --noheadings -o vg_free_count zerosim"))?.trim() != "0" {
         call(&mut lvm(disk, "lvextend --extents +100%FREE zerosim/pool"))?;
@@ -125,12 +128,16 @@ fn add_volume(disk: &Disk, suffix: &str, bytes: u64, pool_options: &str) -> Resu
 }
 
 /// How full the pool is.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Fill {
     pub data: f64,
     pub metadata: f64,
     /// Swap still looks free then, and reclaim tries the same writes for ever.
     pub exhausted: bool,
+    /// The sizes that the ratios are of.
+    pub data_bytes: u64,
+    pub metadata_bytes: u64,
 }
 
 impl Fill {
@@ -142,17 +149,25 @@ impl Fill {
         if !rustix::process::geteuid().is_root() {
             return serde_json::from_slice(&fs::read(FILL_FILE).ok()?).ok();
         }
-        Self::parse(&call(Command::new("dmsetup").args(["status", "--noflush", POOL_DEVICE])).ok()?)
+        Self::parse(&dm::status(POOL).ok()?)
     }
 
     /// The fields are in Linux's thin-provisioning.rst.
     fn parse(status: &str) -> Option<Self> {
         let fields: Vec<_> = status.split_whitespace().collect();
-        let ratio = |index: usize| {
+        if matches!(fields[..], ["Fail" | "Error"]) {
+            // Its size is unknown, and any will do to show that none of it is left.
+            return Some(Self { exhausted: true, data_bytes: CHUNK, ..Self::default() });
+        }
+        let part = |index: usize, block: u64| {
             let (used, total) = fields.get(index)?.split_once('/')?;
-            Some(used.parse::<f64>().ok()? / total.parse::<f64>().ok()?)
+            let (used, total): (u64, u64) = (used.parse().ok()?, total.parse().ok()?);
+            Some((used as f64 / total as f64, total * block))
         };
-        Some(Self { metadata: ratio(4)?, data: ratio(5)?, exhausted: *fields.get(7)? != "rw" })
+        let (metadata, metadata_bytes) = part(1, METADATA_BLOCK)?;
+        let (data, data_bytes) = part(2, CHUNK)?;
+        let exhausted = *fields.get(4)? != "rw";
+        Some(Self { data, metadata, exhausted, data_bytes, metadata_bytes })
     }
 }
 
@@ -162,11 +177,11 @@ mod tests {
 
     #[test]
     fn a_pool_that_takes_no_writes_is_exhausted() {
-        let fill =
-            |mode| Fill::parse(&format!("0 8192 thin-pool 1 16/64 4/32 - {mode} no_discard"));
-        assert_eq!(fill("rw"), Some(Fill { metadata: 0.25, data: 0.125, exhausted: false }));
-        assert!(fill("out_of_data_space").unwrap().exhausted && fill("ro").unwrap().exhausted);
-        assert_eq!(Fill::parse("0 8192 thin-pool Fail"), None);
+        let fill = |mode| Fill::parse(&format!("1 16/64 4/32 - {mode} no_discard")).unwrap();
+        let Fill { metadata, data, exhausted, data_bytes, .. } = fill("rw");
+        assert_eq!((metadata, data, exhausted, data_bytes), (0.25, 0.125, false, 4 << 20));
+        assert!(fill("out_of_data_space").exhausted && fill("ro").exhausted);
+        assert!(Fill::parse("Fail").unwrap().exhausted);
     }
 
     #[test]

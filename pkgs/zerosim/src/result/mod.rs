@@ -1,13 +1,17 @@
 //! The result directory and its `result.json`. docs/results.md describes both.
 
-use std::fs::{self, File, Permissions};
+pub mod settle;
+
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use rustix::fs::{FlockOperation, flock};
 use serde::Serialize;
 
+use crate::budget::{Budget, Gauge, Level};
+use crate::files::{self, Readers};
 use crate::limits::Refusal;
 use crate::protocol::PlatformMemory;
 use crate::settings::{Clock, Engine};
@@ -15,7 +19,12 @@ use crate::settings::{Clock, Engine};
 pub const FORMAT: u32 = 1;
 pub const CONSOLE_LOG: &str = "console.log";
 pub const PLATFORM_LOG: &str = "platform.log";
+pub const RESULT_JSON: &str = "result.json";
+/// There while the target lives.
+pub const SCRATCH_DISK: &str = ".scratch-disk";
 const DEFAULT_PARENT: &str = "0sim-results";
+/// More than a `result.json` with a trace takes.
+const SPARE_BYTES: usize = 256 << 10;
 
 /// Our own exit statuses.
 pub mod status {
@@ -28,7 +37,7 @@ pub mod status {
     pub const INTERRUPTED: u8 = 130;
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Ok,
@@ -39,16 +48,19 @@ pub enum Outcome {
     OutOfBudget,
     SimulatorError,
     Interrupted,
+    #[default]
     Running,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Record {
     pub format: u32,
     pub name: Option<String>,
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
     pub message: Option<String>,
+    pub trace: Option<String>,
+    pub paused: Option<String>,
     pub target: TargetRecord,
     pub platform: PlatformRecord,
     pub time: TimeRecord,
@@ -57,18 +69,21 @@ pub struct Record {
     pub provenance: Provenance,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct TargetRecord {
     pub memory_bytes: u64,
     pub cpus: u32,
+    pub nodes: u32,
     pub kernel: String,
     pub clock: Clock,
     pub ground_truth: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct PlatformRecord {
+    pub name: Option<String>,
     pub engine: Engine,
+    pub shadow_paging: bool,
     pub kernel: String,
     pub memory_bytes: u64,
     pub cpus: u32,
@@ -95,10 +110,11 @@ pub struct MemoryRecord {
     pub platform: PlatformMemory,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Provenance {
     pub version: &'static str,
     pub started: String,
+    pub boot_id: String,
     pub argv: Vec<String>,
     pub cwd: String,
     pub cpu_model: String,
@@ -110,6 +126,10 @@ pub struct ResultDir {
     /// As the user would write it.
     pub shown: PathBuf,
     pub real: PathBuf,
+    /// Tells [`settle`] and `0sim console` that the run lives.
+    _lock: File,
+    /// Holds space for the last `result.json`, in case the disk fills.
+    spare: Option<File>,
 }
 
 impl ResultDir {
@@ -120,6 +140,12 @@ impl ResultDir {
 
     /// Where a run would write, without creating anything.
     pub fn choose(out: Option<&Path>, name: Option<&str>) -> Result<PathBuf, Refusal> {
+        let path = std::path::absolute(out.unwrap_or(DEFAULT_PARENT.as_ref())).unwrap_or_default();
+        let nearest = path.ancestors().filter(|p| p.is_dir()).find_map(|p| File::open(p).ok());
+        let gauge = nearest.and_then(|folder| Gauge::file_system(Budget::Results, folder).ok());
+        if let Some(gauge) = gauge.filter(|gauge| gauge.level() >= Level::Short) {
+            return Err(Refusal::ResultsDiskFull(gauge));
+        }
         let Some(out) = out else {
             return Ok(Path::new(DEFAULT_PARENT).join(Self::new_name(name)));
         };
@@ -138,9 +164,15 @@ impl ResultDir {
         for attempt in 2.. {
             let claimed = fs::create_dir_all(&shown)
                 .and_then(|()| File::create_new(shown.join(CONSOLE_LOG)))
-                .and_then(|_| shown.canonicalize());
+                .and_then(|console| Ok((console, shown.canonicalize()?)));
             match claimed {
-                Ok(real) => return Ok(Self { shown, real }),
+                Ok((console, real)) => {
+                    // A file system without locks, or without room, is no reason not to run.
+                    let _ = flock(&console, FlockOperation::LockExclusive);
+                    let spare = tempfile::tempfile_in(&real).ok();
+                    let _ = spare.as_ref().map(|mut spare| spare.write_all(&noise()));
+                    return Ok(Self { shown, real, _lock: console, spare });
+                }
                 Err(error) if error.kind() != ErrorKind::AlreadyExists || !shown.is_dir() => {
                     return Err(Refusal::OutUnusable(shown, error));
                 }
@@ -156,13 +188,25 @@ impl ResultDir {
         File::options().read(true).append(true).create(true).open(self.real.join(name))
     }
 
-    /// Replaces `result.json` by a rename, so that it is always whole.
-    pub fn save(&self, record: &Record) -> io::Result<()> {
-        let mut builder = tempfile::Builder::new();
-        let mut file =
-            builder.permissions(Permissions::from_mode(0o666)).tempfile_in(&self.real)?;
-        file.write_all((serde_json::to_string_pretty(record)? + "\n").as_bytes())?;
-        file.persist(self.real.join("result.json"))?;
-        Ok(())
+    /// Also before the target starts.
+    pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<()> {
+        File::create_new(self.real.join(SCRATCH_DISK))?.set_len(bytes)
     }
+
+    pub fn save(&self, record: &Record) -> io::Result<()> {
+        let text = serde_json::to_string_pretty(record)? + "\n";
+        files::publish(&self.real.join(RESULT_JSON), &text, Readers::AsUmaskSays)
+    }
+
+    /// Gives back the space that was only for the run's duration, and saves for the last time.
+    pub fn finish(&mut self, record: &Record) -> io::Result<()> {
+        self.spare = None;
+        let _ = fs::remove_file(self.real.join(SCRATCH_DISK));
+        self.save(record)
+    }
+}
+
+/// A file system that compresses would keep zeros in no space at all.
+fn noise() -> Vec<u8> {
+    std::iter::repeat_with(|| fastrand::u8(..)).take(SPARE_BYTES).collect()
 }

@@ -1,0 +1,161 @@
+//! Runs the main job and any others, with their standard streams carried over the channel.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+use zerosim_shared::agent::{
+    Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob,
+};
+use zerosim_shared::channel::{self, Sender};
+
+use crate::command;
+
+/// Holds a token for each chunk of output that is on its way.
+type Window = Option<mpsc::SyncSender<()>>;
+
+struct Running {
+    pid: Pid,
+    stdin: mpsc::Sender<Vec<u8>>,
+    terminal: Option<File>,
+    window: mpsc::Receiver<()>,
+    /// Taken when the process is reaped. From then on `pid` may be another's.
+    ended: Option<mpsc::Sender<WaitStatus>>,
+}
+
+#[derive(Clone)]
+struct Jobs {
+    /// Held across a spawn and across a reap. Otherwise init could reap a child before it is
+    /// listed, or one that failed to exec and that the standard library waits for itself.
+    running: Arc<Mutex<HashMap<JobId, Running>>>,
+    platform: Sender<FromAgent>,
+}
+
+/// Returns once the main job has ended, and all its output has been sent.
+pub fn run(job: &Job, port: File, platform: &Sender<FromAgent>) -> io::Result<Exit> {
+    let jobs = Jobs { running: Arc::default(), platform: platform.clone() };
+    let main = match jobs.start(MAIN_JOB, job) {
+        Ok(main) => main,
+        Err(exit) => return Ok(exit),
+    };
+    let listener = jobs.clone();
+    thread::spawn(move || listener.listen(port));
+    while jobs.reap()? != Some(MAIN_JOB) {}
+
+    // Held from here on, so that nothing more starts.
+    let _running = jobs.lock();
+    // What the command left running would keep its output open for ever.
+    // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
+    main.join().map_err(|_| io::Error::other("lost the command's output"))
+}
+
+impl Jobs {
+    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Running>> {
+        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The thread ends when the command has, and its outputs are closed.
+    fn start(&self, id: JobId, job: &Job) -> Result<JoinHandle<Exit>, Exit> {
+        let mut running = self.lock();
+        let command::Process { pid, stdin, stdout, stderr, terminal } = command::spawn(job)?;
+        let (chunks, input) = mpsc::channel();
+        let (tokens, window) = mpsc::sync_channel(JOB_WINDOW);
+        let (ended, status) = mpsc::channel();
+        running.insert(id, Running { pid, stdin: chunks, terminal, window, ended: Some(ended) });
+
+        let platform = self.platform.clone();
+        thread::spawn(move || feed(id, stdin, &input, &platform));
+        let tokens = (id != MAIN_JOB).then_some(tokens);
+        let stderr = stderr.map(|stderr| self.forward(id, stderr, FromJob::Stderr, tokens.clone()));
+        let stdout = self.forward(id, stdout, FromJob::Stdout, tokens);
+        Ok(thread::spawn(move || {
+            let exit = status.recv().map_or(Exit::Signal(libc::SIGHUP as u8), command::classify);
+            stderr.into_iter().chain([stdout]).for_each(|output| drop(output.join()));
+            exit
+        }))
+    }
+
+    fn forward(
+        &self,
+        id: JobId,
+        output: File,
+        wrap: fn(Vec<u8>) -> FromJob,
+        window: Window,
+    ) -> JoinHandle<io::Result<()>> {
+        let platform = self.platform.clone();
+        thread::spawn(move || {
+            platform.pump_while(output, |chunk| {
+                let has_room = window.as_ref().is_none_or(|window| window.send(()).is_ok());
+                has_room.then(|| FromAgent::Job(id, wrap(chunk)))
+            })
+        })
+    }
+
+    fn listen(&self, mut port: File) {
+        while let Ok(message) = channel::receive(&mut port) {
+            match message {
+                ToAgent::Exec(id, job) => self.exec(id, &job),
+                ToAgent::Job(id, message) => self.deliver(id, message),
+                ToAgent::Start(..) => {}
+            }
+        }
+    }
+
+    fn exec(&self, id: JobId, job: &Job) {
+        let (started, jobs) = (self.start(id, job), self.clone());
+        thread::spawn(move || {
+            let exit = started.map_or_else(Some, |job| job.join().ok())?;
+            jobs.lock().remove(&id);
+            jobs.platform.send(&FromAgent::Job(id, FromJob::Exited(exit))).ok()
+        });
+    }
+
+    fn deliver(&self, id: JobId, message: ToJob) {
+        let mut running = self.lock();
+        let Some(job) = running.get(&id) else { return };
+        match message {
+            ToJob::Stdin(chunk) => drop(job.stdin.send(chunk)),
+            ToJob::Resize(size) => job.terminal.iter().for_each(|t| command::resize(t, size)),
+            ToJob::Taken => drop(job.window.try_recv()),
+            ToJob::HangUp => {
+                if job.ended.is_some() {
+                    let _ = rustix::process::kill_process_group(job.pid, Signal::HUP);
+                }
+                running.remove(&id);
+            }
+        }
+    }
+
+    /// Waits for any child, as orphans become init's. Gives the job that it was, if any.
+    fn reap(&self) -> io::Result<Option<JobId>> {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::All, peek))?;
+        let mut running = self.lock();
+        let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? else {
+            return Ok(None);
+        };
+        Ok(running.iter_mut().filter(|(_, job)| job.pid == pid).find_map(|(&id, job)| {
+            let _ = job.ended.take()?.send(status);
+            Some(id)
+        }))
+    }
+}
+
+fn feed(
+    id: JobId,
+    mut stdin: File,
+    input: &mpsc::Receiver<Vec<u8>>,
+    platform: &Sender<FromAgent>,
+) -> io::Result<()> {
+    loop {
+        platform.send(&FromAgent::Job(id, FromJob::WantsStdin))?;
+        match input.recv() {
+            Ok(chunk) if !chunk.is_empty() => stdin.write_all(&chunk)?,
+            _ => return Ok(()),
+        }
+    }
+}

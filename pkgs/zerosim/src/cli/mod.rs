@@ -1,0 +1,153 @@
+//! The command line.
+
+mod platform;
+mod run;
+mod values;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use zerosim_shared::size::Size;
+
+pub use self::platform::{EngineChoice, PlatformArgs, PlatformCommand};
+pub use self::run::RunArgs;
+pub use self::values::{cpu_feature, duration, name, workload};
+use crate::appliance::SETTINGS_FILE;
+use crate::manuals::Shell;
+
+const EXIT_STATUS: &str = "\
+Exit status: the command's own, or
+  2         bad arguments, or a target that cannot work here
+  123       the target panicked, or ran out of its own memory
+  124       timeout
+  125       the simulator failed, or a budget ran out
+  126, 127  the command is not executable, or not found
+  130       interrupted";
+
+/// Run a Linux machine with terabytes of RAM on a small box
+#[derive(Parser)]
+#[command(name = "0sim", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Boot a target, run a command in it, and pass its input, output and exit status through
+    #[command(after_help = EXIT_STATUS)]
+    Run(Box<RunArgs>),
+    /// List the targets, what each is doing, and what their platforms have left
+    Status(StatusArgs),
+    /// Print a target's kernel console, and follow it until the target ends
+    Console {
+        /// [default: the only target that runs]
+        name: Option<String>,
+    },
+    /// Run another command in a target
+    #[command(after_help = "Exit status: the command's own, or 2 if there is no such target, \
+                            or 125 if the target ended first")]
+    Exec(ExecArgs),
+    /// End targets, and wait until their results are written
+    Stop {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Let a paused target go on, once there is room
+    #[command(after_help = "Exit status: 0 it runs, 2 there is no such target, 125 no room yet")]
+    Resume {
+        /// [default: the only target that runs]
+        name: Option<String>,
+    },
+    /// Attach gdb to a target's kernel; its clock stands while it is stopped
+    Gdb {
+        /// [default: the only target that runs]
+        name: Option<String>,
+        /// The kernel's symbols [default: its tree's vmlinux, or else its /proc/kallsyms]
+        #[arg(long, value_name = "FILE")]
+        vmlinux: Option<PathBuf>,
+        /// More arguments for gdb
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
+    /// Manage embedded platforms that outlast a run, and that targets share
+    #[command(subcommand)]
+    Platform(PlatformCommand),
+    /// Say what this machine can simulate, how large, and what to fix
+    Doctor(PlatformArgs),
+    /// Check that this machine hides its work from a target and keeps its memory
+    #[command(after_help = "Exit status: 0 passed, 1 failed, 2 could not start")]
+    Selftest {
+        /// Where to keep the report and the logs [default: a new folder in ./0sim-results]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        #[command(flatten)]
+        platform: PlatformArgs,
+    },
+    /// Check an appliance's settings file, without looking at the machine
+    Check {
+        #[arg(default_value = SETTINGS_FILE)]
+        file: PathBuf,
+    },
+    /// Print a shell's completion script
+    Completions { shell: Shell },
+    /// What a platform's systemd units call
+    #[command(subcommand, hide = true)]
+    Internal(Internal),
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print it again every two seconds; as JSON, on one line each time
+    #[arg(short, long)]
+    pub watch: bool,
+    /// Only this lasting platform and its targets
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    pub platform: Option<String>,
+}
+
+#[derive(Args)]
+pub struct ExecArgs {
+    /// Give the command a terminal, as the default shell has
+    #[arg(short, long)]
+    pub tty: bool,
+    /// The target
+    pub name: String,
+    /// The command and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Subcommand)]
+pub enum Internal {
+    /// Start a session for each port that this embedded platform is given
+    Serve,
+    /// Be that session, on standard input
+    Session,
+    /// Watch the budgets, and pause targets
+    Guard,
+    /// Set up or grow swap as the settings say, or else on this blank disk
+    SwapOn {
+        #[arg(long, env = "ZEROSIM_SWAP_DISK", requires = "size")]
+        disk: Option<PathBuf>,
+        /// The volume's virtual size
+        #[arg(long, env = "ZEROSIM_SWAP_SIZE", requires = "disk")]
+        size: Option<Size>,
+    },
+    /// Run a target of the settings file
+    RunDeclared { name: String },
+    /// Wait for a run to end, and finish its result if it has not
+    Settle { result: PathBuf },
+    /// Finish the results that targets of the settings file have left unfinished
+    SettleDeclared,
+    /// Start the targets that are new there, and stop those that are gone
+    Reconcile,
+    /// Publish the metrics, again and again
+    Monitor,
+    /// Write the man pages and the completions, laid out as under /usr/share
+    Manuals { share_dir: PathBuf },
+}

@@ -1,0 +1,93 @@
+//! The options of `0sim run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Parser;
+use zerosim_shared::size::Size;
+use zerosim_shared::workload::Workload;
+
+use super::{PlatformArgs, cpu_feature, duration, name, workload};
+use crate::cpus::Cpus;
+use crate::settings::Clock;
+
+#[derive(Parser)]
+pub struct RunArgs {
+    /// The target's RAM, such as 512G or 1.5T
+    #[arg(short, long, value_name = "SIZE", default_value = "16G")]
+    pub memory: Size,
+    /// The target's vCPUs
+    #[arg(short, long, value_name = "N", default_value_t = 1)]
+    pub cpus: u32,
+    /// Its NUMA nodes, which share its RAM and vCPUs evenly
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub nodes: u32,
+    /// Give it a blank disk, /dev/vda, which is thrown away with it
+    #[arg(long, value_name = "SIZE")]
+    pub scratch_disk: Option<Size>,
+    /// Let it write to this folder of yours
+    #[arg(long, value_name = "DIR")]
+    pub share: Vec<PathBuf>,
+    /// Let it make connections; this machine is 10.0.2.2 there
+    #[arg(long)]
+    pub network: bool,
+    /// Keep its QEMU on these CPUs, such as 2,4-7 (host engine)
+    #[arg(long, value_name = "LIST")]
+    pub pin: Option<Cpus>,
+    /// A bzImage, a built kernel tree or a Debian kernel package [default: a stock kernel]
+    #[arg(long, value_name = "PATH")]
+    pub kernel: Option<PathBuf>,
+    /// More for the target kernel's command line
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true)]
+    pub append: Vec<String>,
+    /// CPU features to show or hide, such as +avx2,-x2apic
+    #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_delimiter = ',')]
+    #[arg(value_parser = cpu_feature)]
+    pub cpu_features: Vec<String>,
+    /// Run memcached, rdtsc, stall, touch or verify instead of a command
+    #[arg(long, value_name = "NAME[:KEY=VALUE,...]", conflicts_with = "command")]
+    #[arg(value_parser = workload)]
+    pub workload: Option<(String, Workload)>,
+    /// The target's clock
+    #[arg(long, value_enum, ignore_case = true, default_value = "virtual")]
+    pub clock: Clock,
+    /// Give up after this much wall time, boot included, such as 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+    /// The result directory, new or empty [default: a new one in ./0sim-results]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// A name for the run, by which other commands find it [default: run-PID]
+    #[arg(long, value_parser = name)]
+    pub name: Option<String>,
+    /// Print the run's name and go on in the background; with no command, it idles until stopped
+    #[arg(short, long, conflicts_with_all = ["tty", "ground_truth"])]
+    pub detach: bool,
+    /// Print the QEMU command lines, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Give the command a terminal, as the default shell has; Ctrl-C then goes to the command
+    #[arg(short, long)]
+    pub tty: bool,
+    /// Print no progress and no summary
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// The command and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub platform: PlatformArgs,
+    /// Run on this lasting platform, and start it if need be [default with --detach: default]
+    #[arg(long = "platform", value_name = "NAME", value_parser = name)]
+    pub lasting: Option<String>,
+    /// How much of the target stays uncompressed [default: a fifth of the platform's RAM]
+    #[arg(long, value_name = "SIZE")]
+    pub window: Option<Size>,
+    /// Boot the guest directly on the exact engine, with no platform, to compare a target with
+    #[arg(long, conflicts_with_all = ["PlatformArgs", "lasting", "clock", "window"])]
+    pub ground_truth: bool,
+    /// Stop the target's QEMU for this long, soon after the command's first output
+    #[arg(long, hide = true, value_parser = duration)]
+    pub stall: Option<Duration>,
+}

@@ -1,0 +1,62 @@
+//! Parsers for the values of options, which the settings file shares.
+
+use std::time::Duration;
+
+use zerosim_shared::workload::{Workload, WorkloadError};
+
+pub fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
+    Ok((text.into(), text.parse()?))
+}
+
+/// A bare number is seconds, as for timeout(1).
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
+    match humantime::parse_duration(&text) {
+        Ok(Duration::ZERO) => Err("a timeout must be above zero".into()),
+        result => result.map_err(|error| format!("{error}; try 90s, 15m or 2h")),
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+pub fn name(text: &str) -> Result<String, &'static str> {
+    (is_word(text) && text.len() <= 64)
+        .then(|| text.into())
+        .ok_or("a name is an ASCII letter or digit, then up to 63 more of them or of . _ -")
+}
+
+/// Gives QEMU's spelling, in which a later setting overrides an earlier one.
+pub fn cpu_feature(text: &str) -> Result<String, &'static str> {
+    match text.trim().to_ascii_lowercase().replace('_', "-").split_at_checked(1) {
+        Some(("+", feature)) if is_word(feature) => Ok(format!("{feature}=on")),
+        Some(("-", feature)) if is_word(feature) => Ok(format!("{feature}=off")),
+        _ => Err("expected +FEATURE or -FEATURE"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_take_units_or_seconds() {
+        assert_eq!(duration("90"), Ok(Duration::from_secs(90)));
+        assert_eq!(duration(" 1h 30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(duration("1.5"), Ok(Duration::from_millis(1500)));
+        for text in ["0", "-1", "soon", "inf", ""] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_cpu_feature_cannot_carry_another_option() {
+        assert_eq!(cpu_feature("-X2APIC").as_deref(), Ok("x2apic=off"));
+        for text in ["x2apic", "+a=b", "-", "", "é"] {
+            assert!(cpu_feature(text).is_err(), "{text}");
+        }
+    }
+}

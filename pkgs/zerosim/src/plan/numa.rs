@@ -1,0 +1,80 @@
+//! A target's RAM and vCPUs, and their division into nodes.
+
+use zerosim_shared::size::{GIB, MIB, TIB};
+
+use crate::qemu::CommandLine;
+use crate::settings::Target;
+
+/// Each backend becomes a KVM memory slot, which holds under 2^31 pages. The 2G below the PCI hole
+/// are a slot of their own, so one backend of this size just fits.
+const ONE_SLOT: u64 = 8 * TIB;
+const BACKEND: u64 = 4 * TIB;
+
+/// QEMU joins backends only as nodes. So such a target has several, and is told to ignore them.
+pub fn is_only_for_size(target: &Target) -> bool {
+    target.nodes == 1 && target.memory > ONE_SLOT
+}
+
+/// The most RAM that so many nodes can hold, if the target is to see them.
+pub fn capacity(nodes: u32) -> u64 {
+    u64::from(nodes) * BACKEND
+}
+
+pub fn plan(qemu: &mut CommandLine, target: &Target) {
+    let Target { memory, cpus, .. } = *target;
+    let nodes =
+        if is_only_for_size(target) { memory.div_ceil(BACKEND) as u32 } else { target.nodes };
+    // Private and anonymous, as zbit needs, and not counted against the overcommit limit.
+    let backend = |id: &str, size| {
+        format!("memory-backend-ram,id={id},size={size}B,reserve=off,merge=off,dump=off")
+    };
+    qemu.option("-m", format!("{memory}B"));
+    if nodes == 1 {
+        qemu.option("-object", backend("ram", memory))
+            .option("-machine", "memory-backend=ram")
+            .option("-smp", cpus.to_string());
+        return;
+    }
+
+    // Linux wants each socket within one node. Where there are fewer, the other nodes have no vCPU.
+    let sockets = target.nodes.min(cpus);
+    qemu.option("-smp", format!("{cpus},sockets={sockets},cores={}", cpus / sockets));
+    for (node, size) in sizes(memory, nodes).enumerate() {
+        qemu.option("-object", backend(&format!("ram{node}"), size))
+            .option("-numa", format!("node,nodeid={node},memdev=ram{node}"));
+    }
+    for socket in 0..sockets {
+        qemu.option("-numa", format!("cpu,node-id={socket},socket-id={socket}"));
+    }
+}
+
+/// As even as whole gigabytes allow, or huge pages for small nodes. The last takes what is over.
+fn sizes(memory: u64, nodes: u32) -> impl Iterator<Item = u64> {
+    let nodes = u64::from(nodes);
+    let unit = if memory / nodes >= 64 * GIB { GIB } else { 2 * MIB };
+    let start =
+        move |node| if node == nodes { memory } else { memory * node / nodes / unit * unit };
+    (0..nodes).map(move |node| start(node + 1) - start(node))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn nodes_add_up_and_each_fits_a_slot(nodes in 2..128u32, pages in 64..1u64 << 21, odd in 0..128u64) {
+            let memory = (pages * u64::from(nodes) + odd % u64::from(nodes)) * 2 * MIB;
+            prop_assert_eq!(sizes(memory, nodes).sum::<u64>(), memory);
+            for size in sizes(memory, nodes) {
+                prop_assert!(size % (2 * MIB) == 0 && size <= BACKEND + GIB);
+                prop_assert!(size.abs_diff(memory / u64::from(nodes)) <= GIB);
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Chooses the engine, and sizes the platform.
+
+use zerosim_shared::size::{GIB, MIB, Size, TIB};
+
+use super::{HUGE_PAGE, TARGET_PER_SWAP};
+use crate::cli::{EngineChoice, PlatformArgs};
+use crate::limits::{self, Limit, Refusal};
+use crate::machine::{self, Machine};
+use crate::plan::{EXACT_TSC_KHZ, WIDE_ADDRESS_BITS};
+use crate::settings::{Engine, Platform, Swap};
+use crate::swap::MAX_SIZE_PER_RAM;
+
+const MIN_SWAP: u64 = 16 * GIB;
+/// A lasting platform has slots for targets of this many times its RAM, times [`TARGET_PER_SWAP`].
+const LASTING_SWAP_PER_RAM: u64 = 32;
+
+/// The platform for a target of this size.
+pub fn for_target(
+    args: &PlatformArgs,
+    machine: &Machine,
+    target_memory: u64,
+    target_cpus: u32,
+) -> Result<Platform, Refusal> {
+    match engine(args, machine, args.are_for_embedded())? {
+        Engine::Host => Ok(bare(Engine::Host, machine)),
+        engine => embedded(engine, args, machine, target_memory, target_cpus),
+    }
+}
+
+/// One for targets yet to come, of which the first has this size.
+pub fn lasting(
+    name: &str,
+    args: &PlatformArgs,
+    machine: &Machine,
+    target_memory: u64,
+) -> Result<Platform, Refusal> {
+    let engine = engine(args, machine, true)?;
+    let cpus = if engine.is_emulated() { 1 } else { machine.cpus };
+    let mut platform = embedded(engine, args, machine, target_memory, cpus)?;
+    let ample = lasting_volume(platform.memory, 0);
+    if let Some(swap) = &mut platform.swap {
+        if args.platform_disk.is_none() {
+            swap.disk = swap.disk.max(ample).min(limits::MAX_DISK);
+        }
+        swap.volume = swap.volume.max(lasting_volume(platform.memory, swap.disk));
+    }
+    Ok(Platform { name: Some(name.into()), ..platform })
+}
+
+/// With the sizes that a platform would really get.
+pub fn rounded(args: &PlatformArgs) -> PlatformArgs {
+    PlatformArgs {
+        platform_memory: args.platform_memory.map(|size| Size(size.0.next_multiple_of(HUGE_PAGE))),
+        platform_disk: args.platform_disk.map(|size| Size(size.0.next_multiple_of(MIB))),
+        ..args.clone()
+    }
+}
+
+pub fn lasting_volume(memory: u64, disk: u64) -> u64 {
+    disk.clamp(memory * LASTING_SWAP_PER_RAM, memory * MAX_SIZE_PER_RAM)
+}
+
+pub fn check_disk(bytes: u64, least: u64) -> Result<u64, Refusal> {
+    let disk = bytes.next_multiple_of(MIB);
+    let limit = Limit::new(limits::MAX_DISK, "no target has more to put on it");
+    limit.check_size("a platform disk", disk, least).map(|()| disk)
+}
+
+fn embedded(
+    engine: Engine,
+    args: &PlatformArgs,
+    machine: &Machine,
+    target_memory: u64,
+    target_cpus: u32,
+) -> Result<Platform, Refusal> {
+    let wanted = target_memory.div_ceil(TIB).max(1) * 2 * GIB;
+    let default = wanted.min(machine.memory * 3 / 4 / HUGE_PAGE * HUGE_PAGE);
+    let memory = args.platform_memory.map_or(default, |size| size.0.next_multiple_of(HUGE_PAGE));
+    let limit = Limit::new(machine.memory / HUGE_PAGE * HUGE_PAGE, "this machine has no more RAM");
+    limit.check_size("a platform", memory, limits::MIN_PLATFORM)?;
+
+    let cpus = if engine == Engine::Exact {
+        let limit = Limit::new(1, "the exact engine counts the instructions of one");
+        limit.check_count("platform CPUs", args.platform_cpus.unwrap_or(1))?;
+        1
+    } else {
+        args.platform_cpus.unwrap_or(target_cpus.min(machine.cpus))
+    };
+
+    let needed = (target_memory / TARGET_PER_SWAP).clamp(MIN_SWAP, limits::MAX_DISK);
+    let disk = check_disk(args.platform_disk.map_or(needed, |size| size.0), limits::MIN_DISK)?;
+    // Slots cost RAM whether or not they are used, and a target cannot use more than its size.
+    let volume = disk.min(target_memory + GIB).max(needed).next_multiple_of(MIB);
+
+    let folder = machine::scratch_dir();
+    let backing = Some(folder.canonicalize().unwrap_or(folder).into());
+    let swap = Some(Swap { disk, volume });
+    let mut platform = Platform { memory, cpus, swap, backing, ..bare(engine, machine) };
+    match args.platform_address_bits {
+        Some(_) if !engine.is_emulated() => return Err(Refusal::NotEmulated(engine)),
+        bits => platform.address_bits = bits.unwrap_or(platform.address_bits),
+    }
+
+    let shadowed = Platform { shadow_paging: true, ..platform.clone() };
+    if args.shadow_paging {
+        return shadow_paging(engine, machine).map(|()| shadowed);
+    }
+    let [most, most_shadowed] = [&platform, &shadowed].map(|p| limits::target_memory(p).most);
+    let helps = target_memory > most && most_shadowed > most;
+    Ok(if helps && shadow_paging(engine, machine).is_ok() { shadowed } else { platform })
+}
+
+/// Whether an embedded platform could do it.
+pub fn shadow_paging(engine: Engine, machine: &Machine) -> Result<(), Refusal> {
+    if engine.is_emulated() && (machine.qemu)().is_some_and(|version| version >= (8, 0)) {
+        return Err(Refusal::NoShadowPaging("only the emulator of QEMU 7.2 is known to run it"));
+    }
+    Ok(())
+}
+
+/// This machine's resources, with the CPU that the engine shows.
+fn bare(engine: Engine, machine: &Machine) -> Platform {
+    Platform {
+        name: None,
+        engine,
+        memory: machine.memory,
+        cpus: machine.cpus,
+        address_bits: if engine.is_emulated() { WIDE_ADDRESS_BITS } else { machine.address_bits },
+        is_amd: engine.is_emulated() || machine.is_amd,
+        shadow_paging: engine == Engine::Host && machine.shadow_paging,
+        tsc_khz: if engine == Engine::Exact { EXACT_TSC_KHZ } else { machine.tsc_khz },
+        swap: None,
+        backing: None,
+    }
+}
+
+fn engine(args: &PlatformArgs, machine: &Machine, embedded: bool) -> Result<Engine, Refusal> {
+    let require = |engine, usable: &Result<(), String>| {
+        usable.clone().map(|()| engine).map_err(|reason| Refusal::Engine(engine, reason))
+    };
+    match args.engine {
+        // Whoever has an appliance wants to hear why it does not work, not to wait for an emulator.
+        EngineChoice::Auto if (machine.host.is_ok() || machine.is_appliance) && !embedded => {
+            require(Engine::Host, &machine.host)
+        }
+        EngineChoice::Auto if machine.nested_kvm.is_ok() => Ok(Engine::Kvm),
+        EngineChoice::Auto | EngineChoice::Tcg => Ok(Engine::Tcg),
+        EngineChoice::Exact => Ok(Engine::Exact),
+        EngineChoice::Kvm => require(Engine::Kvm, &machine.nested_kvm),
+        EngineChoice::Host if embedded => Err(Refusal::NotEmbedded),
+        EngineChoice::Host => require(Engine::Host, &machine.host),
+    }
+}
+
+pub fn ground_truth(machine: &Machine, memory: u64, cpus: u32) -> Result<Platform, Refusal> {
+    let limit = Limit::new(machine.memory / GIB * GIB, "the ground truth runs in real RAM");
+    limit.check_size("a target", memory, limits::MIN_TARGET)?;
+    Limit::new(1, "there is no ground truth for several").check_count("vCPUs", cpus)?;
+    Ok(Platform { cpus: 1, ..bare(Engine::Exact, machine) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn machine() -> Machine {
+        Machine {
+            memory: 16 * GIB,
+            cpus: 4,
+            online: Default::default(),
+            cpu_model: String::new(),
+            address_bits: 39,
+            is_amd: false,
+            tsc_khz: 1,
+            swap: 0,
+            shadow_paging: false,
+            commit_room: None,
+            qemu: || Some((7, 2)),
+            is_appliance: false,
+            host: Err("no".into()),
+            nested_kvm: Err("no".into()),
+        }
+    }
+
+    const AUTO: PlatformArgs = PlatformArgs {
+        engine: EngineChoice::Auto,
+        platform_memory: None,
+        platform_cpus: None,
+        platform_disk: None,
+        platform_address_bits: None,
+        shadow_paging: false,
+    };
+
+    #[test]
+    fn defaults_follow_the_target() {
+        for (target, memory, disk) in
+            [(GIB, 2, 16), (TIB, 2, 64), (4 * TIB, 8, 256), (8 * TIB, 12, 512)]
+        {
+            let platform = for_target(&AUTO, &machine(), target, 1).unwrap();
+            assert_eq!((platform.memory, platform.swap.unwrap().disk), (memory * GIB, disk * GIB));
+        }
+    }
+
+    #[test]
+    fn a_small_disk_leaves_zswap_its_slots() {
+        let args = PlatformArgs { platform_disk: Some(Size(256 * MIB)), ..AUTO };
+        assert_eq!(for_target(&args, &machine(), TIB, 1).unwrap().swap.unwrap().volume, 64 * GIB);
+    }
+
+    #[test]
+    fn auto_takes_the_best_engine_with_its_address_bits() {
+        let nested = Machine { nested_kvm: Ok(()), ..machine() };
+        let appliance = Machine { host: Ok(()), ..nested.clone() };
+        let shadowed = Machine { shadow_paging: true, ..appliance.clone() };
+        let sized = PlatformArgs { platform_cpus: Some(2), ..AUTO };
+        for (args, machine, expected) in [
+            (&AUTO, &machine(), (Engine::Tcg, 46)),
+            (&AUTO, &nested, (Engine::Kvm, 39)),
+            (&AUTO, &appliance, (Engine::Host, 39)),
+            (&AUTO, &shadowed, (Engine::Host, 46)),
+            (&sized, &appliance, (Engine::Kvm, 39)),
+        ] {
+            let platform = for_target(args, machine, GIB, 1).unwrap();
+            assert_eq!((platform.engine, platform.target_address_bits()), expected);
+        }
+    }
+
+    #[test]
+    fn shadow_paging_comes_on_only_for_a_target_that_needs_it_and_where_it_works() {
+        let narrow = PlatformArgs { platform_address_bits: Some(36), ..AUTO };
+        let newer = Machine { qemu: || Some((10, 0)), ..machine() };
+        let nested = Machine { nested_kvm: Ok(()), ..newer.clone() };
+        for (args, machine, target, expected) in [
+            (&narrow, &machine(), 16 * GIB, false),
+            (&narrow, &machine(), 128 * GIB, true),
+            (&narrow, &newer, 128 * GIB, false),
+            (&AUTO, &nested, 256 * GIB, false),
+            (&AUTO, &nested, 512 * GIB, true),
+        ] {
+            assert_eq!(for_target(args, machine, target, 1).unwrap().shadow_paging, expected);
+        }
+        let asked = PlatformArgs { shadow_paging: true, ..AUTO };
+        assert!(for_target(&asked, &newer, GIB, 1).unwrap_err().to_string().contains("QEMU 7.2"));
+    }
+}

@@ -1,0 +1,104 @@
+//! Finishes the result of a run that was killed, or whose machine went down.
+//!
+//! A run keeps its `console.log` locked, so the kernel says whether it lives.
+
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::{fs, io};
+
+use rustix::fs::OFlags;
+use serde_json::{Value, json};
+
+use super::{CONSOLE_LOG, Outcome, RESULT_JSON, SCRATCH_DISK, status};
+use crate::files::{self, Readers};
+use crate::{machine, tool};
+
+/// A process that waits to do so. It is not needed any more when it is dropped.
+pub struct Undertaker(Child);
+
+impl Undertaker {
+    pub fn hire(result: &Path) -> io::Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["internal", "settle"]).arg(result).current_dir("/");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        tool::in_own_session(&mut command).spawn().map(Self)
+    }
+}
+
+impl Drop for Undertaker {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+pub fn when_ended(result: &Path) -> io::Result<()> {
+    let folder = files::open_folder(result)?;
+    files::wait_for_unlock(&files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY)?)?;
+    if_ended(result)
+}
+
+pub fn if_ended(result: &Path) -> io::Result<()> {
+    let folder = files::open_folder(result)?;
+    let console = files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY);
+    if console.is_ok_and(|console| files::is_locked(&console)) {
+        return Ok(());
+    }
+    let mut record: Value = files::read_untrusted(&folder, RESULT_JSON).unwrap_or_default();
+    // A run that records no boot takes no lock either, and may still be alive.
+    let (outcome, status, message) = match record["provenance"]["boot_id"].as_str() {
+        _ if record["outcome"] != json!(Outcome::Running) => return Ok(()),
+        None => return Ok(()),
+        Some(boot) if boot == machine::boot_id() => {
+            (Outcome::Interrupted, status::INTERRUPTED, "0sim was killed before the run ended")
+        }
+        Some(_) => {
+            (Outcome::SimulatorError, status::SIMULATOR, "the machine went down during the run")
+        }
+    };
+    let _ = fs::remove_file(result.join(SCRATCH_DISK));
+    record["outcome"] = json!(outcome);
+    record["exit_code"] = json!(status);
+    record["message"] = json!(message);
+    files::publish(&result.join(RESULT_JSON), &format!("{record:#}\n"), Readers::AsUmaskSays)
+}
+
+/// How a run that is no longer alive has ended, fit to print.
+pub fn last_outcome(result: &Path) -> Option<String> {
+    let record: Value = files::read_untrusted(&files::open_folder(result).ok()?, RESULT_JSON)?;
+    Some(match record["outcome"].as_str()? {
+        // Nobody has said how it ended.
+        "running" => "lost".into(),
+        outcome => outcome.escape_default().take(32).collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::result::ResultDir;
+
+    #[test]
+    fn only_a_dead_runs_unfinished_result_changes_and_it_keeps_its_figures() {
+        let this_boot = machine::boot_id();
+        for (outcome, boot, settled) in [
+            ("running", json!(this_boot), "interrupted"),
+            ("running", json!("another"), "simulator-error"),
+            ("running", Value::Null, "running"),
+            ("ok", json!("another"), "ok"),
+        ] {
+            let parent = tempfile::tempdir().unwrap();
+            let (run, path) = (ResultDir::claim(parent.path(), false), parent.path());
+            let record = json!({ "outcome": outcome, "provenance": { "boot_id": boot }, "a": 7 });
+            fs::write(path.join(RESULT_JSON), record.to_string()).unwrap();
+            let read =
+                || serde_json::from_slice::<Value>(&fs::read(path.join(RESULT_JSON)).unwrap());
+
+            if_ended(path).unwrap();
+            assert_eq!(read().unwrap(), record);
+            drop(run);
+            when_ended(path).unwrap();
+            let after = read().unwrap();
+            assert_eq!((&after["outcome"], &after["a"]), (&json!(settled), &json!(7)));
+        }
+    }
+}

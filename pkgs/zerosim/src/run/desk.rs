@@ -1,0 +1,220 @@
+//! Serves the commands that address a run, such as `0sim exec`, each in a thread.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use rustix::net::sockopt::socket_peercred;
+use zerosim_shared::agent::{FromJob, JOB_WINDOW, Job, JobId, ToAgent, ToJob};
+use zerosim_shared::channel::{self, Sender};
+
+use super::inbox::Input;
+use super::verdict::Stop;
+use crate::operate::request::{Command, Reply, Request, RunningKernel};
+use crate::protocol::Control;
+use crate::sync::lock;
+use crate::wire;
+
+const MAX_JOBS: usize = 64;
+/// A debugger that reads nothing for this long is dropped, as all events wait for it.
+const DEBUGGER_PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than a guard takes to restart.
+const GUARD_PATIENCE: Duration = Duration::from_secs(60);
+const PAUSED: &str = "the target is paused; see 0sim status";
+
+pub struct Desk {
+    inputs: mpsc::SyncSender<Input>,
+    /// Other jobs take its environment.
+    main: Job,
+    /// Whether whoever can reach the socket may use it, as for a declared target.
+    is_public: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Set once the session has been told to run the target.
+    session: Option<Sender<Control>>,
+    /// Set once the agent has been told to start.
+    kernel: Option<RunningKernel>,
+    is_paused: bool,
+    last_job: JobId,
+    jobs: HashMap<JobId, mpsc::SyncSender<FromJob>>,
+    debugger: Option<Arc<UnixStream>>,
+}
+
+impl Desk {
+    pub fn new(inputs: mpsc::SyncSender<Input>, main: Job, is_public: bool) -> Arc<Self> {
+        Arc::new(Self { inputs, main, is_public, state: Mutex::default(), changed: Condvar::new() })
+    }
+
+    pub fn listen(self: &Arc<Self>, listener: UnixListener) {
+        let desk = self.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let desk = desk.clone();
+                let _ = thread::Builder::new().spawn(move || desk.serve(stream));
+            }
+        });
+    }
+
+    pub fn launched(&self, session: Sender<Control>) {
+        self.change(|state| state.session = Some(session));
+    }
+
+    pub fn booted(&self, kernel: RunningKernel) {
+        self.change(|state| state.kernel = Some(kernel));
+    }
+
+    pub fn set_paused(&self, is_paused: bool) {
+        self.change(|state| state.is_paused = is_paused);
+    }
+
+    pub fn is_debugged(&self) -> bool {
+        lock(&self.state).debugger.is_some()
+    }
+
+    /// Never waits. An agent that oversteps the job's window loses the job.
+    pub fn pass_to_job(&self, id: JobId, message: FromJob) {
+        let jobs = &mut lock(&self.state).jobs;
+        if jobs.get(&id).is_some_and(|job| job.try_send(message).is_err()) {
+            jobs.remove(&id);
+        }
+    }
+
+    pub fn pass_to_debugger(&self, bytes: &[u8]) {
+        let Some(debugger) = lock(&self.state).debugger.clone() else { return };
+        if (&*debugger).write_all(bytes).is_err() {
+            let _ = debugger.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut lock(&self.state));
+        self.changed.notify_all();
+    }
+
+    fn wait_until(&self, condition: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited = self.changed.wait_while(lock(&self.state), |state| !condition(state));
+        waited.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn serve(&self, stream: UnixStream) -> io::Result<()> {
+        let request = wire::receive(&stream);
+        let user = socket_peercred(&stream)?.uid;
+        if !(self.is_public || user.is_root() || user == rustix::process::geteuid()) {
+            return decline(&stream, "that target is another user's");
+        }
+        match request {
+            Ok(Request::Stop) => {
+                // First, as the run may be gone soon after it hears.
+                let granted = wire::send(&stream, &Reply::Granted);
+                let _ = self.inputs.send(Input::Stop(Stop::Asked));
+                granted
+            }
+            Ok(Request::Resume) => self.resume(&stream),
+            Ok(Request::Kernel) => {
+                let kernel = self.wait_until(|s| s.kernel.is_some() || s.is_paused).kernel.clone();
+                wire::send(&stream, &kernel.map_or(Reply::Declined(PAUSED.into()), Reply::Kernel))
+            }
+            Ok(Request::Exec(command)) => self.exec(&stream, command),
+            Ok(Request::Gdb) => self.debug(Arc::new(stream)),
+            Err(_) => decline(&stream, "an older 0sim runs that target, and cannot do this"),
+        }
+    }
+
+    fn resume(&self, stream: &UnixStream) -> io::Result<()> {
+        let (answer, answers) = mpsc::channel();
+        let _ = self.inputs.send(Input::Resume(answer));
+        match answers.recv_timeout(GUARD_PATIENCE) {
+            Ok(paused) => wire::send(stream, &paused.map_or(Reply::Granted, Reply::StillPaused)),
+            Err(_) => decline(stream, "the platform's guard does not answer"),
+        }
+    }
+
+    fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
+        // Besides its output, a job may have a request for input and its exit on their way.
+        let (job, messages) = mpsc::sync_channel(JOB_WINDOW + 2);
+        let mut state = self.wait_until(|state| state.kernel.is_some() || state.is_paused);
+        let session = state.session.clone().filter(|_| !state.is_paused);
+        let (Some(session), ..MAX_JOBS) = (session, state.jobs.len()) else {
+            let busy = format!("the target runs {MAX_JOBS} other commands already");
+            let reason = if state.is_paused { PAUSED } else { &busy };
+            drop(state);
+            return decline(stream, reason);
+        };
+        state.last_job += 1;
+        let id = state.last_job;
+        state.jobs.insert(id, job);
+        drop(state);
+
+        let Command { argv, cwd, terminal, term } = command;
+        let mut env = self.main.env.clone();
+        env.extend(term.map(|term| ("TERM".into(), term)));
+        let start = Control::Agent(ToAgent::Exec(id, Job { argv, env, cwd, terminal }));
+        let started = wire::send(stream, &Reply::Granted).and_then(|()| session.send(&start));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while let Ok(input @ (ToJob::Stdin(_) | ToJob::Resize(_))) =
+                    channel::receive(&mut &*stream)
+                {
+                    let _ = session.send(&Control::job(id, input));
+                }
+                lock(&self.state).jobs.remove(&id);
+                session.send(&Control::job(id, ToJob::HangUp))
+            });
+            let passed = started.and_then(|()| pass_output(id, &messages, stream, &session));
+            passed.and(stream.shutdown(Shutdown::Both))
+        })
+    }
+
+    fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {
+        stream.set_write_timeout(Some(DEBUGGER_PATIENCE))?;
+        let mut state = self.wait_until(|state| state.session.is_some());
+        let is_free = state.debugger.is_none();
+        let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused) else {
+            drop(state);
+            return decline(
+                &stream,
+                if is_free { PAUSED } else { "a debugger is attached already" },
+            );
+        };
+        // Under the lock, so that nothing of the stub's comes before it.
+        wire::send(&stream, &Reply::Granted)?;
+        state.debugger = Some(stream.clone());
+        drop(state);
+        let _ = session.pump(&*stream, Control::Gdb);
+        let left = session.send(&Control::Gdb(Vec::new()));
+        lock(&self.state).debugger = None;
+        left
+    }
+}
+
+fn decline(stream: &UnixStream, reason: &str) -> io::Result<()> {
+    wire::send(stream, &Reply::Declined(reason.into()))
+}
+
+fn pass_output(
+    id: JobId,
+    messages: &mpsc::Receiver<FromJob>,
+    client: &UnixStream,
+    session: &Sender<Control>,
+) -> io::Result<()> {
+    let client = Sender::new(client.try_clone()?);
+    for message in messages {
+        client.send(&message)?;
+        match message {
+            FromJob::Stdout(_) | FromJob::Stderr(_) => {
+                session.send(&Control::job(id, ToJob::Taken))?
+            }
+            FromJob::WantsStdin => {}
+            FromJob::Exited(_) => break,
+        }
+    }
+    Ok(())
+}

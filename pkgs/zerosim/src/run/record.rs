@@ -1,0 +1,152 @@
+//! What a run's `result.json` says at first, and what the platform and the target add to it.
+//!
+//! The target may say anything, any number of times. None of it makes the record grow for ever.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::SystemTime;
+
+use zerosim_shared::agent::FromAgent;
+use zerosim_shared::size::{MIB, Size};
+
+use super::{shortage, text};
+use crate::budget::{Budget, Gauge, Level};
+use crate::cli::RunArgs;
+use crate::machine::{self, Machine};
+use crate::plan;
+use crate::preflight::Settings;
+use crate::protocol::{Facts, Sample};
+use crate::result::{self, Outcome, PlatformRecord, Provenance, Record, TargetRecord};
+use crate::settings::{Platform, View};
+
+/// More than firmware keeps of a target's RAM.
+const FIRMWARE_SLACK: u64 = 16 * MIB;
+/// As `uname` has it.
+const MAX_RELEASE: usize = 64;
+
+const NO_OVERLAY: &str =
+    "the target's kernel lacks CONFIG_OVERLAY_FS, so your files were read-only";
+
+pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path) -> Record {
+    let Settings { target, platform, job, warnings, .. } = settings;
+    Record {
+        format: result::FORMAT,
+        name: args.name.clone(),
+        outcome: Outcome::Running,
+        exit_code: None,
+        message: None,
+        trace: None,
+        paused: None,
+        target: TargetRecord {
+            memory_bytes: target.memory,
+            cpus: target.cpus,
+            nodes: target.nodes,
+            kernel: target.kernel.release.clone(),
+            clock: target.clock,
+            ground_truth: target.ground_truth,
+        },
+        platform: PlatformRecord {
+            name: platform.name.clone(),
+            engine: platform.engine,
+            shadow_paging: platform.shadow_paging,
+            kernel: String::new(),
+            memory_bytes: platform.memory,
+            cpus: platform.cpus,
+            disk_bytes: platform.swap.map(|swap| swap.disk),
+            window_bytes: target.window,
+            zswap_pool: String::new(),
+            zswap_compressor: String::new(),
+            swap_devices: Vec::new(),
+        },
+        time: Default::default(),
+        memory: Default::default(),
+        warnings: warnings.clone(),
+        provenance: Provenance {
+            version: env!("CARGO_PKG_VERSION"),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            boot_id: machine::boot_id(),
+            argv: std::env::args_os().map(|arg| arg.to_string_lossy().into()).collect(),
+            cwd: job.cwd.to_string_lossy().into(),
+            cpu_model: machine.cpu_model.clone(),
+            kernel_image: target.kernel.image.to_string_lossy().into(),
+            target_qemu: plan::target::plan(target, &View::new(platform, target, out)).to_shell(),
+        },
+    }
+}
+
+pub struct Recorder {
+    pub record: Record,
+    /// Each budget is warned of once.
+    warned: HashSet<Budget>,
+    has_guard: bool,
+}
+
+impl Recorder {
+    pub fn new(record: Record) -> Self {
+        Self { record, warned: HashSet::new(), has_guard: false }
+    }
+
+    pub fn platform_ready(&mut self, facts: Facts) {
+        let Record { platform, warnings, target, .. } = &mut self.record;
+        if target.ground_truth {
+            return;
+        }
+        if facts.zswap_pool != "ztier" || facts.zswap_compressor != "stride" {
+            warnings.push("the platform's zswap does not use ztier and the stride codec".into());
+        }
+        if facts.swap.devices.is_empty() {
+            warnings.push("the platform has no swap, so it can only drop zero pages".into());
+        }
+        platform.kernel = facts.kernel;
+        platform.zswap_pool = facts.zswap_pool;
+        platform.zswap_compressor = facts.zswap_compressor;
+        platform.swap_devices = facts.swap.devices;
+    }
+
+    /// Gives the tightest budget that is low, if any.
+    pub fn sample(&mut self, sample: &Sample, platform: &Platform) -> Option<Gauge> {
+        let Record { time, memory, warnings, paused, .. } = &mut self.record;
+        time.target_s = sample.target_s;
+        time.hidden_s = sample.hidden_s;
+        time.peak_skew_s = sample.peak_skew_s;
+        memory.platform = sample.memory.clone();
+
+        let standing = sample.standing.as_ref()?;
+        self.has_guard = true;
+        *paused =
+            standing.paused.map(|gauge| shortage::explain(gauge, standing.holdings, platform));
+        let low = standing.gauges.iter().filter(|gauge| gauge.level() != Level::Ample);
+        for gauge in low.clone().filter(|gauge| self.warned.insert(gauge.budget)) {
+            warnings.push(format!("at {:.0}s on the wall, {gauge}", time.wall_s));
+        }
+        low.copied().min_by_key(Gauge::slack)
+    }
+
+    pub fn agent(&mut self, message: &FromAgent) {
+        let Record { time, memory, warnings, target, .. } = &mut self.record;
+        match message {
+            FromAgent::Booted { kernel, memory_bytes, .. } if time.boot_wall_s.is_none() => {
+                time.boot_wall_s = Some(time.wall_s);
+                target.kernel = text::tame(kernel).chars().take(MAX_RELEASE).collect();
+                let asked = target.memory_bytes;
+                if let Some(seen) = memory_bytes.filter(|s| s.abs_diff(asked) > FIRMWARE_SLACK) {
+                    let (seen, asked) = (Size(seen), Size(asked));
+                    warnings.push(format!("the target's memory map has {seen}, not {asked}"));
+                }
+                if !self.has_guard && !target.ground_truth {
+                    warnings.push("no guard watches this platform's budgets".into());
+                }
+            }
+            FromAgent::NoOverlay if !warnings.iter().any(|warning| warning == NO_OVERLAY) => {
+                warnings.push(NO_OVERLAY.into());
+            }
+            FromAgent::Pulse { used_bytes, .. } => {
+                memory.touched_bytes =
+                    memory.touched_bytes.max(*used_bytes).min(target.memory_bytes);
+            }
+            // With no platform to keep its time, the guest has to say.
+            FromAgent::Uptime(ns) if target.ground_truth => time.target_s = *ns as f64 / 1e9,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! What a target says, made fit for a terminal and for `result.json`.
+
+use super::verdict::PANIC;
+
+const MAX_CHARS: usize = 8192;
+const MAX_TRACE_LINES: usize = 80;
+/// What starts Linux's report of the fault behind a panic.
+const FAULTS: [&str; 4] = ["BUG: ", "kernel BUG at ", "general protection fault", "Oops: "];
+/// Ends that report. Only an oops that is the panic's cause has this just before the panic.
+const FATAL: [&str; 3] = ["Fatal exception", "Attempted to kill", "Aiee"];
+
+/// A target gets no control of the user's terminal, and cannot fill it.
+pub fn tame(text: &str) -> String {
+    let plain = |c: char| if c.is_control() && c != '\n' { '?' } else { c };
+    text.trim().chars().take(MAX_CHARS).map(plain).collect()
+}
+
+/// The report of a panic, from the fault that led to it, without registers and stale frames.
+pub fn trace(console: &str) -> Option<String> {
+    let lines: Vec<_> = console.lines().map(without_time).collect();
+    let panic = lines.iter().position(|line| line.contains(PANIC))?;
+    let is_fault = |line: &&str| FAULTS.iter().any(|fault| line.contains(fault));
+    let mut start = panic;
+    if FATAL.iter().any(|reason| lines[panic].contains(reason)) {
+        // A report has up to three such lines, close together.
+        let last = lines[..panic].iter().rposition(is_fault).unwrap_or(panic);
+        start = (last.saturating_sub(8)..last).find(|&at| is_fault(&lines[at])).unwrap_or(last);
+    }
+    let kept = lines[start..].iter().filter(|line| !is_noise(line)).take(MAX_TRACE_LINES);
+    Some(tame(&kept.copied().collect::<Vec<_>>().join("\n")))
+}
+
+fn without_time(line: &str) -> &str {
+    line.strip_prefix('[').and_then(|line| line.split_once("] ")).map_or(line, |(_, rest)| rest)
+}
+
+fn is_noise(line: &str) -> bool {
+    let label = line.split_once(':').map_or("", |(label, _)| label);
+    let is_register = (2..=4).contains(&label.len())
+        && label.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        && !["RIP", "CPU", "BUG"].contains(&label);
+    is_register || ["Code:", " ? ", "Modules linked in"].iter().any(|start| line.starts_with(start))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OOPS: &str = "[ 1.0] booted\r\n[ 2.0] BUG: kernel NULL pointer dereference\r\n\
+        [ 2.0] Oops: 0002 [#1]\r\n[ 2.0] RIP: 0010:culprit+0x1/0x2\r\n[ 2.0] RAX: 00 RBX: 00\r\n\
+        [ 2.0] Call Trace:\r\n[ 2.0]  ? stale+0x1/0x2\r\n[ 2.0]  caller+0x1/0x2\r\n";
+
+    #[test]
+    fn a_trace_starts_at_the_oops_only_if_that_was_fatal() {
+        let after_oops = |reason| trace(&format!("{OOPS}[ 3.0] {PANIC}{reason}\r\n")).unwrap();
+        assert_eq!(
+            after_oops("Fatal exception"),
+            "BUG: kernel NULL pointer dereference\nOops: 0002 [#1]\nRIP: 0010:culprit+0x1/0x2\n\
+             Call Trace:\n caller+0x1/0x2\nKernel panic - not syncing: Fatal exception"
+        );
+        assert_eq!(after_oops("sysrq"), "Kernel panic - not syncing: sysrq");
+        assert_eq!(trace(OOPS), None);
+    }
+
+    #[test]
+    fn text_is_short_and_has_no_escapes() {
+        assert_eq!(tame(" \x1b[2J\u{9b}é\n1\n"), "?[2J?é\n1");
+        assert_eq!(tame(&"é".repeat(1 << 20)).chars().count(), MAX_CHARS);
+    }
+}
