@@ -19,10 +19,11 @@
         timeout = "2h";
       };
 
-      # A kernel and a test that you build by hand, and start when they are ready.
+      # A kernel tree and a test that you build by hand, and start when they are ready.
       patched = {
         memory = "512 GiB";
-        kernel = "/srv/linux/arch/x86/boot/bzImage";
+        kernel = "/srv/linux";
+        scratchDisk = "100G";
         cpuFeatures = [ "-avx512f" ];
         directory = "/srv/experiment";
         command = [ "./run" ];
@@ -30,10 +31,11 @@
         autostart = false;
       };
 
-      # Several vCPUs, which need the platform's clock.
+      # Two NUMA nodes with a vCPU each. Several vCPUs need the platform's clock.
       wide = {
         memory = "1.5T";
         cpus = 2;
+        nodes = 2;
         clock = "host";
         window = "512M";
         workload = "touch";

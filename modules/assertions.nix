@@ -49,7 +49,7 @@ let
         inherit assertion;
         message = "services.zerosim.targets.${lib.strings.escapeNixIdentifier name}: ${problem}";
       };
-      inherit (target) cpus pin;
+      inherit (target) cpus nodes pin;
     in
     [
       (check (builtins.match "[A-Za-z0-9][A-Za-z0-9._-]{0,63}" name != null)
@@ -58,6 +58,9 @@ let
       (check (
         cpus > 1 -> target.clock == "host"
       ) "cpus = ${show cpus} needs clock = \"host\". The virtual clock serves one vCPU.")
+      (check (
+        lib.mod cpus (lib.min cpus nodes) == 0
+      ) "cpus = ${show cpus} cannot be divided evenly among nodes = ${show nodes}.")
       (check (
         pin != [ ] -> lib.length pin >= cpus
       ) "pin = ${show pin} has too few CPUs for cpus = ${show cpus}.")

@@ -54,13 +54,34 @@ let
       type = size;
       default = "16G";
       example = "1.5T";
-      description = "The target's RAM, from 256M to 8T.";
+      description = ''
+        The target's RAM, from 256M to about 63T. More than 8T needs QEMU 9.1 or later.
+      '';
     };
 
     cpus = mkOption {
-      type = types.ints.between 1 255;
+      type = types.ints.between 1 1024;
       default = 1;
       description = ''The number of vCPUs. More than one needs `clock = "host"`.'';
+    };
+
+    nodes = mkOption {
+      type = types.ints.between 1 128;
+      default = 1;
+      description = ''
+        The number of NUMA nodes. With several, each has from 128M to 4T of the RAM. The vCPUs must
+        divide evenly among them, or be fewer, which leaves the last nodes with none.
+      '';
+    };
+
+    scratchDisk = mkOption {
+      type = types.nullOr size;
+      default = null;
+      example = "100G";
+      description = ''
+        The size of a blank disk, `/dev/vda`, from 1M to 15T. It is a sparse file under
+        `/var/lib/zerosim`, and is thrown away when the target ends.
+      '';
     };
 
     pin = mkOption {
@@ -78,8 +99,9 @@ let
       default = null;
       example = literalExpression "pkgs.linuxPackages_latest.kernel";
       description = ''
-        The target's kernel, as the path of a bzImage or as a kernel package. With none, it is the
-        stock kernel that comes with 0sim.
+        The target's kernel: a kernel package, or the path of a bzImage, a built kernel tree or a
+        Debian package. Quote the path of a tree, or Nix copies all of it to the store. With none,
+        it is the stock kernel that comes with 0sim.
       '';
     };
 

@@ -21,10 +21,16 @@ let
   toSettings =
     target:
     omitUnset (
-      removeAttrs target [ "cpuFeatures" ]
+      removeAttrs target [
+        "cpuFeatures"
+        "scratchDisk"
+      ]
       // {
         cpu-features = target.cpuFeatures;
         kernel = lib.mapNullable image target.kernel;
+        # To 0sim, a key that appears is a change, and a running target would want a restart.
+        nodes = if target.nodes == 1 then null else target.nodes;
+        scratch-disk = target.scratchDisk;
       }
     );
 

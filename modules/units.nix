@@ -40,6 +40,8 @@ in
       {
         # For the target's command. Unlike /run/current-system, a rebuild leaves it as it is.
         "zerosim-target@".path = lib.mkBefore [ config.system.path ];
+        # In one step. By default it would be down, and targets unguarded, for all of the activation.
+        zerosim-guard.stopIfChanged = false;
       }
     ];
 

@@ -4,14 +4,26 @@
   callPackage,
   runCommand,
   makeBinaryWrapper,
+  dpkg,
+  gdb,
+  kmod,
   qemu_kvm,
   # For every engine but `host`. It costs the build of another kernel.
   withEmbeddedPlatform ? true,
+  # For `0sim gdb`, where the user has none. It brings Python with it.
+  withGdb ? true,
 }:
 let
   command = callPackage ../shared/crate.nix { manifest = ./Cargo.toml; };
   guest = callPackage ../guest { };
   platform = callPackage ../../hosts/embedded { inherit command; };
+
+  # `--kernel` runs dpkg-deb on a Debian package, and depmod on that or a tree.
+  fallbacks = [
+    dpkg
+    kmod
+  ]
+  ++ lib.optional withGdb gdb;
 in
 runCommand "zerosim-${command.version}"
   {
@@ -33,12 +45,15 @@ runCommand "zerosim-${command.version}"
     ln -s ${guest} $out/lib/0sim/guest
     ${lib.optionalString withEmbeddedPlatform "ln -s ${platform} $out/lib/0sim/platform"}
 
-    # A target's command inherits this environment, so add nothing else to it.
-    makeWrapper $out/libexec/0sim $out/bin/0sim --prefix PATH : ${lib.makeBinPath [ qemu_kvm ]}
+    # A target's command inherits this environment, so only QEMU goes before the user's programs.
+    # When 0sim runs itself again it skips the wrapper, and passes this PATH on.
+    makeWrapper $out/libexec/0sim $out/bin/0sim \
+      --prefix PATH : ${lib.makeBinPath [ qemu_kvm ]} \
+      --suffix PATH : ${lib.makeBinPath fallbacks}
 
     $out/libexec/0sim internal manuals $out/share
 
     install -Dm644 -t $out/lib/systemd/system ${./units}/*
-    sed -i "s|/usr/bin/0sim|$out/bin/0sim|" $out/lib/systemd/system/*
+    sed -i "s|/usr/bin/0sim|$out/bin/0sim|g" $out/lib/systemd/system/*
     install -Dm644 -t $out/share/0sim ${./monitoring}/{alerts.yml,dashboard.json}
   ''

@@ -9,7 +9,8 @@ let
     shipped
     tests
     ;
-  systems = shipped // nodes;
+  systems = shipped // nodes // { inherit extremes; };
+  data = import ../../pkgs/shared/data.nix { inherit lib; };
   refusals = import ./refusals.nix;
 
   enabled =
@@ -20,6 +21,20 @@ let
     ];
   withOptions = options: enabled { services.zerosim = options; };
   defaults = enabled { };
+  extremes = withOptions {
+    targets.largest = {
+      memory = "63T";
+      cpus = 1024;
+      nodes = 128;
+      clock = "host";
+      scratchDisk = "15T";
+    };
+    targets.nodes-without-cpus = {
+      memory = "384M";
+      nodes = 3;
+      scratchDisk = "1M";
+    };
+  };
 
   settingsOf = config: config.environment.etc."0sim/platform.toml".source.given.value;
   complaints = config: map (a: a.message) (lib.filter (a: !a.assertion) config.assertions);
@@ -48,6 +63,33 @@ let
       );
       "an appliance does not build the embedded platform" =
         equal (lib.hasInfix "zerosim-platform" defaults.services.zerosim.package.given.script) false;
+      "the user's own tools come before the package's" =
+        let
+          suffixOf =
+            options:
+            lib.head (
+              builtins.match ".*--suffix PATH : ([^\n]*).*" (pkgs.callPackage ../../pkgs/zerosim options)
+              .given.script
+            );
+        in
+        equal
+          (map suffixOf [
+            { }
+            { withGdb = false; }
+          ])
+          (
+            map lib.makeBinPath [
+              [
+                pkgs.dpkg
+                pkgs.kmod
+                pkgs.gdb
+              ]
+              [
+                pkgs.dpkg
+                pkgs.kmod
+              ]
+            ]
+          );
       "disabled, the module sets nothing" =
         let
           config = evaluate [ { services.zerosim.targets.big = { }; } ];
@@ -92,7 +134,10 @@ let
         {
           "a size with no unit".memory = "512";
           "a size as a number".memory = 512;
-          "too many CPUs".cpus = 256;
+          "too many CPUs".cpus = 1025;
+          "no nodes".nodes = 0;
+          "too many nodes".nodes = 129;
+          "a scratch disk with no unit".scratchDisk = "100";
           "a relative kernel".kernel = "bzImage";
           "a relative directory".directory = "work";
           "an unknown clock".clock = "fast";
@@ -184,8 +229,7 @@ let
         ZBIT = lib.kernel.yes;
       };
       "the kernel's parameters are the shared ones" = equal defaults.boot.kernelParams (
-        (import ../../pkgs/shared/data.nix { inherit lib; }).lines ../../pkgs/zerosim/tuning/kernel-params
-        ++ [ "clocksource=tsc" ]
+        data.lines ../../pkgs/zerosim/tuning/kernel-params ++ [ "clocksource=tsc" ]
       );
       "mitigations can be turned off" = equal (newParams { disableMitigations = true; }) [
         "mitigations=off"
@@ -220,6 +264,10 @@ let
 
   units =
     let
+      folder = ../../pkgs/zerosim/units;
+      valuesIn = file: lib.concatMap (key: data.valuesOf key (folder + "/${file}"));
+      programOf = line: lib.head (builtins.match "[A-Za-z]+=[-+!:@]*([^ ]+).*" line);
+
       # The units that differ from those of the default system.
       changedBy =
         options:
@@ -233,6 +281,7 @@ let
       "units are enabled as their files say" =
         equal (lib.mapAttrs (_: unit: unit.wantedBy) defaults.systemd.services)
           {
+            zerosim-guard = [ "multi-user.target" ];
             zerosim-monitor = [ "multi-user.target" ];
             zerosim-swap = [ "multi-user.target" ];
             "zerosim-target@" = [ ];
@@ -260,6 +309,49 @@ let
           builtins.readFile (../../pkgs/zerosim/units + "/zerosim-target@.service")
         )
       );
+      "a rebuild restarts the guard in one step" =
+        equal defaults.systemd.services.zerosim-guard.stopIfChanged false;
+      "no target ends with the guard" =
+        equal
+          {
+            killMode = valuesIn "zerosim-guard.service" [ "KillMode" ];
+            ties = valuesIn "zerosim-target@.service" [
+              "BindsTo"
+              "PartOf"
+              "Requires"
+              "Requisite"
+            ];
+          }
+          {
+            killMode = [ "process" ];
+            ties = [ ];
+          };
+      "units run only the path that the package replaces" = equal (lib.unique (
+        lib.concatMap (
+          file: map programOf (lib.filter (lib.hasPrefix "Exec") (data.lines (folder + "/${file}")))
+        ) (lib.attrNames (builtins.readDir folder))
+      )) [ "/usr/bin/0sim" ];
+      # One more key, and every target that runs through an upgrade would want a restart.
+      "a target's defaults stay as they were released" =
+        equal
+          (settingsOf (withOptions {
+            targets.big = { };
+          })).targets.big
+          {
+            autostart = true;
+            clock = "virtual";
+            cpus = 1;
+            memory = "16G";
+          };
+      "nodes and a scratch disk reach the settings" =
+        equal
+          {
+            inherit ((settingsOf extremes).targets.largest) nodes scratch-disk;
+          }
+          {
+            nodes = 128;
+            scratch-disk = "15T";
+          };
       "a command finds the system's packages first" =
         equal (lib.head defaults.systemd.services."zerosim-target@".path).name
           "system-path";

@@ -43,6 +43,18 @@ in
       "cpus = 4"
     ];
   };
+  targetUnevenNodes = {
+    module = target {
+      cpus = 3;
+      nodes = 2;
+      clock = "host";
+    };
+    names = [
+      "targets.big"
+      "cpus = 3"
+      "nodes = 2"
+    ];
+  };
   targetShortPin = {
     module = target {
       cpus = 2;

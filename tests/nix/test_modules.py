@@ -60,7 +60,8 @@ def test_the_option_reference_is_current(evaluate):
 
 
 def test_0sim_accepts_the_settings_of_every_system(settings, check):
-    assert {"example", "iso", "template", "example-targets", "test-boot"} <= settings.keys()
+    expected = {"example", "iso", "template", "example-targets", "test-boot", "extremes"}
+    assert expected <= settings.keys()
     for name, value in settings.items():
         result = check(value)
         assert result.returncode == 0, f"{name}: {result.stderr}"

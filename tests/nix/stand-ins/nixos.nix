@@ -20,6 +20,7 @@ let
     before = list (types.strMatching "[a-z-]+\\.(service|target)");
     path = list types.package;
     restartTriggers = list (types.either types.package types.str);
+    stopIfChanged = flag true;
     wantedBy = list (types.strMatching "[a-z-]+\\.target");
   };
 
