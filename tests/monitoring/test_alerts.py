@@ -31,6 +31,7 @@ SWAP, SLOTS = "zerosim_swap_bytes", "zerosim_swap_used_bytes"
 DATA, METADATA = (f'zerosim_thin_fill_ratio{{part="{part}"}}' for part in ("data", "metadata"))
 MEMORY, USED = "zerosim_platform_memory_bytes", "zerosim_platform_memory_used_bytes"
 SPILLED = "zerosim_spilled_pages_total"
+PAUSED = 'zerosim_target_paused{target="big"}'
 PENDING = 'zerosim_target_restart_pending{target="big"}'
 
 CASES = [
@@ -50,14 +51,25 @@ CASES = [
     Case("SwapMissing", "still booting", {SWAP: "0x3 100x6"}, 3),
     Case("SwapMissing", "set up", {SWAP: "100x10"}, 6),
     Case(
-        "SwapFilling",
-        "nearly full",
-        {SWAP: "100x10", SLOTS: "91x10"},
+        "TargetPaused",
+        "paused",
+        {PAUSED: "0x3 1x5", 'zerosim_target_paused{target="small"}': "0x9"},
         6,
-        {"severity": "warning"},
-        "box uses 91% of its swap slots",
+        {"severity": "critical", "target": "big"},
+        "The guard has paused target big on box",
     ),
-    Case("SwapFilling", "room left", {SWAP: "100x10", SLOTS: "89x10"}, 6),
+    Case("TargetPaused", "running", {PAUSED: "0x9"}, 6),
+    Case("TargetPaused", "resumed", {PAUSED: "1x4 0x4"}, 6),
+    Case("TargetPaused", "stopped while paused", {PAUSED: "1x4 stale"}, 6),
+    Case(
+        "SwapFilling",
+        "before the guard pauses",
+        {SWAP: "100x10", SLOTS: "81x10"},
+        2,
+        {"severity": "warning"},
+        "box uses 81% of its swap slots",
+    ),
+    Case("SwapFilling", "room left", {SWAP: "100x10", SLOTS: "79x10"}, 6),
     Case("SwapFilling", "no swap", {SWAP: "0x10", SLOTS: "1x10"}, 6),
     Case(
         "DiskFilling",

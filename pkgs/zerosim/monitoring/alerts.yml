@@ -21,16 +21,26 @@ groups:
           summary: "{{ $labels.instance }} has no swap, so it cannot compress a target's memory"
           action: Read why in journalctl -u zerosim-swap, and restart that service.
 
+      # Nothing resumes it but a user.
+      - alert: ZerosimTargetPaused
+        expr: zerosim_target_paused == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The guard has paused target {{ $labels.target }} on {{ $labels.instance }}"
+          action: "See what ran short in 0sim status. Make room, and run 0sim resume {{ $labels.target }}."
+
+      # Before the guard, which pauses a target at 0.85 of the slots or of the disk.
       - alert: ZerosimSwapFilling
-        expr: zerosim_swap_used_bytes / (zerosim_swap_bytes > 0) > 0.9
-        for: 5m
+        expr: zerosim_swap_used_bytes / (zerosim_swap_bytes > 0) > 0.8
+        for: 1m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its swap slots"
-          action: Raise the size of swap, which is safe while targets run.
+          action: Raise the size of swap, which is safe while targets run. At 85%, the guard pauses a target.
 
-      # Before the trouble, which starts near 0.85.
       - alert: ZerosimDiskFilling
         expr: zerosim_thin_fill_ratio > 0.8
         for: 1m
@@ -38,7 +48,7 @@ groups:
           severity: critical
         annotations:
           summary: "Thin swap's {{ $labels.part }} is {{ $value | humanizePercentage }} full on {{ $labels.instance }}"
-          action: Stop a target, or enlarge the disk and restart zerosim-swap.service.
+          action: Stop a target, or enlarge the disk and restart zerosim-swap.service. At 85%, the guard pauses a target.
 
       - alert: ZerosimMemoryShort
         expr: zerosim_platform_memory_used_bytes / zerosim_platform_memory_bytes > 0.95
