@@ -39,6 +39,8 @@ pub struct Entry {
     pub booted: bool,
     pub activity: Option<Activity>,
     pub paused: Option<Gauge>,
+    /// The tightest of its budgets, if that is low.
+    pub low: Option<Gauge>,
     pub detached: bool,
     /// Whether the appliance lists it.
     pub shared: bool,

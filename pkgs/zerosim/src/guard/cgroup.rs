@@ -27,6 +27,13 @@ pub struct Holdings {
     pub stalled: u64,
 }
 
+impl Holdings {
+    /// All that the target has written, wherever it is now.
+    pub fn data(&self) -> u64 {
+        self.resident + self.compressed + self.spilled
+    }
+}
+
 pub struct Tree(PathBuf);
 
 pub struct Cgroup(PathBuf);

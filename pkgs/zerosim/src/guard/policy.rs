@@ -59,7 +59,7 @@ fn taken(budget: Budget, holdings: &Holdings) -> u64 {
         Budget::Pressure => holdings.stalled,
         Budget::Results => holdings.written,
         // Not what it has on disk, since one target's growth pushes another's pages out of zswap.
-        _ => holdings.resident + holdings.compressed + holdings.spilled,
+        _ => holdings.data(),
     }
 }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
 use super::exec;
@@ -19,6 +19,7 @@ use super::request::{Reply, Request};
 use crate::kernel::symbols;
 use crate::limits::Refusal;
 use crate::listing::Listed;
+use crate::run::Activity;
 use crate::{files, qemu};
 
 /// For a target to start printing its symbols. One that has hung never does.
@@ -67,6 +68,7 @@ fn load_symbols(target: &Listed, vmlinux: Option<&Path>, scratch: &Path) -> Resu
     };
     let file = scratch.join("vmlinux");
     let Some(vmlinux) = vmlinux.or(kernel.vmlinux.as_deref().map(Path::new)) else {
+        ensure!(target.entry.activity != Some(Activity::Hung), "a hung target cannot list its own");
         let kallsyms = exec::output(target, &["cat", "/proc/kallsyms"], MAX_KALLSYMS);
         symbols::write_from_kallsyms(&kallsyms.context("cannot read /proc/kallsyms")?, &file)?;
         return Ok(format!("symbol-file {}", file.display()));
@@ -74,7 +76,10 @@ fn load_symbols(target: &Listed, vmlinux: Option<&Path>, scratch: &Path) -> Resu
     let linked = symbols::text_address(vmlinux, &kernel.release)?;
     std::os::unix::fs::symlink(vmlinux.canonicalize()?, &file)?;
     if kernel.text_address.is_none() {
-        writeln!(io::stderr(), "0sim: without CONFIG_KALLSYMS, symbols fit only with nokaslr")?;
+        writeln!(
+            io::stderr(),
+            "0sim: the target has not said where its kernel is, so symbols need nokaslr"
+        )?;
     }
     let offset = kernel.text_address.map_or(0, |address| address.wrapping_sub(linked));
     Ok(format!("symbol-file -o {offset:#x} {}", file.display()))

@@ -35,7 +35,7 @@ pub enum Reply {
     Kernel(RunningKernel),
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RunningKernel {
     pub release: String,
     pub vmlinux: Option<OsString>,

@@ -39,6 +39,7 @@ struct Target {
     state: &'static str,
     activity: Option<Activity>,
     paused: Option<Gauge>,
+    low: Option<Gauge>,
     platform: Option<String>,
     declared: bool,
     restart_pending: bool,
@@ -109,6 +110,7 @@ fn running(entry: &Entry, declared: &Declared) -> Target {
         state: if entry.booted { "running" } else { "booting" },
         activity: entry.activity,
         paused: entry.paused,
+        low: entry.low,
         platform: entry.platform.clone(),
         declared: entry.declared.is_some(),
         restart_pending: entry.restart_pending(declared),
@@ -163,7 +165,7 @@ fn table(status: &Status) -> String {
     rows.extend(status.targets.iter().map(|target| {
         let notes = [
             target.platform.as_ref().map(|name| format!("on {name}")),
-            target.paused.map(|gauge| gauge.to_string()),
+            target.paused.or(target.low).map(|gauge| gauge.to_string()),
             target.last_outcome.as_ref().map(|outcome| format!("last run: {outcome}")),
             target.restart_pending.then(|| "restart pending".into()),
         ];

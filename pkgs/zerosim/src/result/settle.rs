@@ -59,6 +59,7 @@ pub fn if_ended(result: &Path) -> io::Result<()> {
     record["outcome"] = json!(outcome);
     record["exit_code"] = json!(status);
     record["message"] = json!(message);
+    record["paused"] = Value::Null;
     files::publish(&result.join(RESULT_JSON), &format!("{record:#}\n"), Readers::AsUmaskSays)
 }
 

@@ -66,8 +66,8 @@ impl Vitals {
         is_debugged: bool,
     ) -> Activity {
         let last = self.recent.back().map(|(_, last)| last.clone()).unwrap_or_default();
-        // Linux says nothing while it sets up terabytes, but it fills the window again and again.
-        if sample.memory.evicted_extents > last.memory.evicted_extents {
+        // Linux says nothing while it sets up terabytes.
+        if filled(sample) > filled(&last) {
             self.console();
         }
         if is_paused || is_debugged {
@@ -102,6 +102,12 @@ impl Vitals {
             now.hidden_s == 0.0 || now.hidden_s - then.hidden_s >= now.target_s - then.target_s;
         rate > THRASHING_REFAULTS_PER_S && is_held_up
     }
+}
+
+/// Grows as a target fills its memory. With no guard, only the whole platform's figure is known.
+fn filled(sample: &Sample) -> u64 {
+    let own = sample.standing.as_ref().map(|standing| standing.holdings.data());
+    own.unwrap_or(sample.memory.evicted_extents)
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use rustix::net::sockopt::socket_peercred;
 use zerosim_shared::agent::{FromJob, JOB_WINDOW, Job, JobId, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 
+use super::Activity;
 use super::inbox::Input;
 use super::verdict::Stop;
 use crate::operate::request::{Command, Reply, Request, RunningKernel};
@@ -30,6 +31,7 @@ pub struct Desk {
     inputs: mpsc::SyncSender<Input>,
     /// Other jobs take its environment.
     main: Job,
+    kernel: RunningKernel,
     /// Whether whoever can reach the socket may use it, as for a declared target.
     is_public: bool,
     state: Mutex<State>,
@@ -40,17 +42,33 @@ pub struct Desk {
 struct State {
     /// Set once the session has been told to run the target.
     session: Option<Sender<Control>>,
-    /// Set once the agent has been told to start.
-    kernel: Option<RunningKernel>,
-    is_paused: bool,
+    /// Set once the agent has been told to start, with where the kernel is.
+    booted: Option<Option<u64>>,
+    activity: Activity,
     last_job: JobId,
     jobs: HashMap<JobId, mpsc::SyncSender<FromJob>>,
     debugger: Option<Arc<UnixStream>>,
 }
 
+impl State {
+    fn is_paused(&self) -> bool {
+        self.activity == Activity::Paused
+    }
+
+    fn is_done_booting(&self) -> bool {
+        self.booted.is_some() || matches!(self.activity, Activity::Paused | Activity::Hung)
+    }
+}
+
 impl Desk {
-    pub fn new(inputs: mpsc::SyncSender<Input>, main: Job, is_public: bool) -> Arc<Self> {
-        Arc::new(Self { inputs, main, is_public, state: Mutex::default(), changed: Condvar::new() })
+    pub fn new(
+        inputs: mpsc::SyncSender<Input>,
+        main: Job,
+        kernel: RunningKernel,
+        is_public: bool,
+    ) -> Arc<Self> {
+        let (state, changed) = Default::default();
+        Arc::new(Self { inputs, main, kernel, is_public, state, changed })
     }
 
     pub fn listen(self: &Arc<Self>, listener: UnixListener) {
@@ -67,12 +85,12 @@ impl Desk {
         self.change(|state| state.session = Some(session));
     }
 
-    pub fn booted(&self, kernel: RunningKernel) {
-        self.change(|state| state.kernel = Some(kernel));
+    pub fn booted(&self, text_address: Option<u64>) {
+        self.change(|state| state.booted = Some(text_address));
     }
 
-    pub fn set_paused(&self, is_paused: bool) {
-        self.change(|state| state.is_paused = is_paused);
+    pub fn set_activity(&self, activity: Activity) {
+        self.change(|state| state.activity = activity);
     }
 
     pub fn is_debugged(&self) -> bool {
@@ -119,8 +137,9 @@ impl Desk {
             }
             Ok(Request::Resume) => self.resume(&stream),
             Ok(Request::Kernel) => {
-                let kernel = self.wait_until(|s| s.kernel.is_some() || s.is_paused).kernel.clone();
-                wire::send(&stream, &kernel.map_or(Reply::Declined(PAUSED.into()), Reply::Kernel))
+                let text_address = self.wait_until(State::is_done_booting).booted.flatten();
+                let kernel = RunningKernel { text_address, ..self.kernel.clone() };
+                wire::send(&stream, &Reply::Kernel(kernel))
             }
             Ok(Request::Exec(command)) => self.exec(&stream, command),
             Ok(Request::Gdb) => self.debug(Arc::new(stream)),
@@ -140,13 +159,21 @@ impl Desk {
     fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
         // Besides its output, a job may have a request for input and its exit on their way.
         let (job, messages) = mpsc::sync_channel(JOB_WINDOW + 2);
-        let mut state = self.wait_until(|state| state.kernel.is_some() || state.is_paused);
-        let session = state.session.clone().filter(|_| !state.is_paused);
-        let (Some(session), ..MAX_JOBS) = (session, state.jobs.len()) else {
-            let busy = format!("the target runs {MAX_JOBS} other commands already");
-            let reason = if state.is_paused { PAUSED } else { &busy };
-            drop(state);
-            return decline(stream, reason);
+        let mut state = self.wait_until(State::is_done_booting);
+        let session = match (&state.session, state.booted) {
+            _ if state.is_paused() => Err(PAUSED.into()),
+            _ if state.jobs.len() >= MAX_JOBS => {
+                Err(format!("it runs {MAX_JOBS} commands already"))
+            }
+            (Some(session), Some(_)) => Ok(session.clone()),
+            _ => Err("the target has hung in its boot; see 0sim console".into()),
+        };
+        let session = match session {
+            Ok(session) => session,
+            Err(reason) => {
+                drop(state);
+                return decline(stream, &reason);
+            }
         };
         state.last_job += 1;
         let id = state.last_job;
@@ -177,7 +204,7 @@ impl Desk {
         stream.set_write_timeout(Some(DEBUGGER_PATIENCE))?;
         let mut state = self.wait_until(|state| state.session.is_some());
         let is_free = state.debugger.is_none();
-        let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused) else {
+        let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused()) else {
             drop(state);
             return decline(
                 &stream,

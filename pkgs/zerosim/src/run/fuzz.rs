@@ -85,7 +85,7 @@ proptest! {
             stdout: Output::new(kept.try_clone()?, &null, &progress)?,
             stderr: Output::new(kept.try_clone()?, &null, &progress)?,
             stdin_requests: mpsc::sync_channel(1).0,
-            desk: Desk::new(inputs.clone(), main, false),
+            desk: Desk::new(inputs.clone(), main, Default::default(), false),
             inputs,
         };
         let reader = thread::spawn(move || reader.run(far));

@@ -31,9 +31,11 @@ use self::supervise::Run;
 use crate::appliance::declared;
 use crate::cli::RunArgs;
 use crate::install::Install;
+use crate::kernel::Kernel;
 use crate::limits::Refusal;
 use crate::listing::{Entry, Listing, Runs};
 use crate::machine::Machine;
+use crate::operate::request::RunningKernel;
 use crate::plan;
 use crate::preflight::{self, Settings};
 use crate::result::settle::Undertaker;
@@ -110,7 +112,9 @@ fn start(
     // A declared target's unit sees to that.
     let _undertaker = declared.is_none().then(|| Undertaker::hire(&dir.real)).transpose()?;
 
-    let desk = Desk::new(inbox.sender.clone(), settings.job.clone(), declared.is_some());
+    let Kernel { release, vmlinux, .. } = settings.target.kernel.clone();
+    let kernel = RunningKernel { release, vmlinux, text_address: None };
+    let desk = Desk::new(inbox.sender.clone(), settings.job.clone(), kernel, declared.is_some());
     let mut listing = Listing::new(entry(args, settings, &dir.real, declared));
     let is_shared = machine.is_appliance && settings.platform.engine == Engine::Host;
     for listener in list(&mut listing, is_shared, &mut record)? {

@@ -24,7 +24,6 @@ use crate::budget::Gauge;
 use crate::cli::RunArgs;
 use crate::lasting::BOOT_LIMIT;
 use crate::listing::Listing;
-use crate::operate::request::RunningKernel;
 use crate::preflight::Settings;
 use crate::protocol::{Control, Ending, Event, Sample};
 use crate::result::{CONSOLE_LOG, PLATFORM_LOG, Record, ResultDir};
@@ -291,8 +290,9 @@ impl<'a> Run<'a> {
         }
         let paused = entry.paused;
         let (wall, is_debugged) = (self.started.elapsed(), self.desk.is_debugged());
-        entry.activity = Some(self.vitals.judge(wall, sample, paused.is_some(), is_debugged));
-        self.desk.set_paused(paused.is_some());
+        let activity = self.vitals.judge(wall, sample, paused.is_some(), is_debugged);
+        (entry.activity, entry.low) = (Some(activity), self.low);
+        self.desk.set_activity(activity);
         if sample.resumes >= self.resumes.0 && !self.resumes.1.is_empty() {
             self.listing.update();
             for waiter in self.resumes.1.drain(..) {
@@ -310,12 +310,7 @@ impl<'a> Run<'a> {
             job.terminal = stdio::terminal_size();
             self.raw_mode = job.terminal.and_then(|_| RawMode::enter().ok());
         }
-        let kernel = RunningKernel {
-            release: self.recorder.record.target.kernel.clone(),
-            vmlinux: self.settings.target.kernel.vmlinux.clone(),
-            text_address,
-        };
         let start = Control::Agent(ToAgent::Start(self.settings.setup.clone(), job));
-        self.send_and(start, |desk, _| desk.booted(kernel));
+        self.send_and(start, move |desk, _| desk.booted(text_address));
     }
 }

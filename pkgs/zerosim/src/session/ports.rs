@@ -9,6 +9,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
@@ -18,6 +19,7 @@ use crate::protocol::Event;
 
 const DEVICES: &str = "/dev";
 const PREFIX: &str = "vport";
+const RETRY: Duration = Duration::from_millis(10);
 
 pub fn serve() -> Result<()> {
     ensure!(Path::new("/run/zerosim/machine").exists(), "this is not an embedded platform");
@@ -44,7 +46,7 @@ pub fn serve() -> Result<()> {
 }
 
 fn attend(path: &Path) -> io::Result<()> {
-    let mut port = File::options().read(true).write(true).open(path)?;
+    let mut port = open(path)?;
     let mut session = Command::new(std::env::current_exe()?);
     if let Err(error) = session.args(["internal", "session"]).stdin(port.try_clone()?).status() {
         eprintln!("0sim: cannot start a session: {error}");
@@ -52,6 +54,16 @@ fn attend(path: &Path) -> io::Result<()> {
     Sender::new(port.try_clone()?).send(&Event::Gone)?;
     // The port sends in the background. The other side closes it, once it has read everything.
     io::copy(&mut port, &mut io::sink()).map(drop)
+}
+
+/// Linux makes a port's device file a moment before the port can be opened.
+fn open(path: &Path) -> io::Result<File> {
+    loop {
+        match File::options().read(true).write(true).open(path) {
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => thread::sleep(RETRY),
+            opened => return opened,
+        }
+    }
 }
 
 pub fn session() -> Result<()> {
