@@ -57,4 +57,5 @@ def lib(program):
 
 @pytest.fixture
 def zerosim(program, tmp_path):
-    return Zerosim(program, tmp_path)
+    with Zerosim(program, tmp_path) as zerosim:
+        yield zerosim

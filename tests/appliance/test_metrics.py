@@ -59,6 +59,7 @@ def test_a_target_that_is_killed_leaves_the_metrics(node):
     node.wait_for(lambda: scrape(node)["zerosim_targets"] == 1)
     assert not [name for name in scrape(node) if "spare" in name]
     assert node.succeed("ls -A /run/zerosim/targets | wc -l") == "1"
+    node.wait_for(lambda: node.unit("zerosim-target@spare", "ActiveState") == "failed")
     spare = node.targets()["spare"]
-    assert (spare["state"], spare["last_outcome"]) == ("failed", "lost")
+    assert (spare["state"], spare["last_outcome"]) == ("failed", "interrupted")
     node.succeed("systemctl reset-failed zerosim-target@spare")

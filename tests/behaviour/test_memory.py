@@ -52,13 +52,6 @@ def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform,
     assert memory["unspilled_bytes"] > 0.3 * random
 
 
-def test_data_that_fits_nowhere_ends_the_run_as_out_of_budget(zerosim):
-    options = ["-m", "4G", "--platform-memory", "512M", "--platform-disk", "64M"]
-    run = zerosim.run(*options, "--workload", "verify")
-    assert (run.status, run.result["outcome"]) == (125, "out-of-budget"), run.stderr
-    assert "--platform-disk" in run.result["message"]
-
-
 @pytest.mark.parametrize(
     ("target", "platform"),
     [

@@ -38,8 +38,25 @@ def option(plan, name):
         ("-m 0G", "The smallest that does is 256M"),
         ("-m 1024P", "The largest that fits is"),
         ("-c 0", "at least 1 vCPU"),
-        ("-c 2", "--clock host up to 255. The largest number that fits is 1"),
-        ("-c 256 --clock host", "8 bits. The largest number that fits is 255"),
+        ("-c 2", "--clock host up to 1024. The largest number that fits is 1"),
+        ("-c 1025 --clock host", "The largest number that fits is 1024"),
+        ("--nodes 0", "at least 1 node"),
+        ("--nodes 129", "The largest number that fits is 128"),
+        ("-m 256M --nodes 3", "each needs 128M"),
+        ("-m 9T --nodes 2 --platform-memory 3G", "it has 2 nodes, and one holds 4T"),
+        ("--nodes 2 -c 3 --clock host", "cannot be divided evenly"),
+        ("--scratch-disk 1K", "a scratch disk of 1K"),
+        ("--share absent", "--share absent: No such file"),
+        ("--share /etc/passwd", "--share /etc/passwd: Not a directory"),
+        ("--share /", "a target has its own"),
+        ("--share /proc/sys", "a target has its own"),
+        ("--platform ../up", "a name is"),
+        ("--platform a --engine host", "for an embedded platform"),
+        ("--detach --tty", "cannot be used with"),
+        ("--detach -m 0G", "The smallest that does is 256M"),
+        ("--name a,b", "a name is"),
+        ("--name é", "a name is"),
+        ("-m 1T --platform-address-bits 36 --platform-memory 1G", "The largest that fits is"),
         ("--pin 3-1", "such as 2,4-7"),
         ("--pin 0 --engine tcg", "--pin is for the host engine"),
         ("--pin 0 -c 2 --clock host", "--pin has no more CPUs"),
@@ -64,9 +81,7 @@ def test_what_cannot_work_is_refused_with_its_reason(zerosim, args, message):
     assert message in refusal(zerosim, *args.split())
 
 
-@pytest.mark.parametrize(
-    ("platform", "reason"), [("1G", "this one has 1G"), ("3G", "KVM memory slot")]
-)
+@pytest.mark.parametrize(("platform", "reason"), [("1G", "this one has 1G"), ("3G", "has 3G")])
 def test_the_largest_size_that_a_refusal_names_is_accepted(zerosim, platform, reason):
     args = ["--engine", "tcg", "--platform-memory", platform]
     message = refusal(zerosim, "-m", "16T", *args)
@@ -109,6 +124,44 @@ def test_a_dry_run_prints_both_machines_and_creates_nothing(zerosim, size):
     assert option(target, "-m") == f"{1 << 40}B"
     assert [word for word in platform if word.endswith(f"path={zerosim.cwd}/a,,b c")]
     assert not list(zerosim.cwd.iterdir())
+
+
+def options(plan, name):
+    return [value for flag, value in zip(plan, plan[1:], strict=False) if flag == name]
+
+
+@pytest.mark.parametrize(("cpus", "remapped"), [(255, False), (256, True), (1024, True)])
+def test_over_255_vcpus_get_x2apic_a_split_irqchip_and_remapping(zerosim, cpus, remapped):
+    _, target = plans(zerosim, "--engine", "tcg", "--clock", "host", "--cpus", str(cpus))
+    assert option(target, "-smp") == str(cpus)
+    assert "x2apic=on" in option(target, "-cpu")
+    assert ("kernel-irqchip=split" in option(target, "-machine")) == remapped
+    # It has to come before the devices whose interrupts it remaps.
+    assert (option(target, "-device") == "intel-iommu,intremap=on,eim=on") == remapped
+
+
+@pytest.mark.parametrize(("tebibytes", "backends"), [(8, 1), (9, 3), (16, 4)])
+def test_ram_is_split_only_to_fit_kvms_slots_and_the_target_is_not_told(
+    zerosim, tebibytes, backends
+):
+    _, target = plans(zerosim, "--engine", "tcg", "--platform-memory", "4G", "-m", f"{tebibytes}T")
+    objects = options(target, "-object")
+    sizes = [int(re.search(r"size=(\d+)B,reserve=off", text)[1]) for text in objects]
+    assert (len(sizes), sum(sizes)) == (backends, tebibytes << 40)
+    assert ("numa=off" in option(target, "-append")) == (backends > 1)
+
+
+def test_there_is_no_network_and_no_writing_outside_the_result_unless_asked(zerosim):
+    for plan in plans(zerosim, "--out", "mine"):
+        assert "-netdev" not in plan
+        (writable,) = (text for text in options(plan, "-fsdev") if "readonly=off" in text)
+        assert writable.endswith(("/mine", "/run/zerosim/writable"))
+    assert all("-netdev" in plan for plan in plans(zerosim, "--network"))
+
+
+def test_an_odd_size_is_warned_of(zerosim):
+    assert "not a multiple of 2G" in zerosim.output("run", "--dry-run", "-m", "129G")
+    assert "not a multiple" not in zerosim.output("run", "--dry-run", "-m", "130G")
 
 
 def test_doctor_names_the_engine_and_the_largest_target(zerosim):

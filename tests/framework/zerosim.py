@@ -4,6 +4,7 @@ import contextlib
 import csv
 import json
 import os
+import signal
 import subprocess
 import time
 import uuid
@@ -69,11 +70,15 @@ class Zerosim:
         self.scratch.mkdir()
         self.mark = uuid.uuid4().hex
         self.env = {**os.environ, "TMPDIR": str(self.scratch), "ZEROSIM_TEST_MARK": self.mark}
+        self.env["XDG_STATE_HOME"] = str(folder / "state, é")
         self.runs = 0
+        self.wrapper = []
+        # The platform's kernel boots ten times faster than the stock one, under emulation.
+        self.quick = ("--kernel", (program.parent / "../lib/0sim/platform/bzImage").resolve())
 
     def call(self, *args, stdin=b"", timeout=PATIENCE):
         return subprocess.run(
-            [self.program, *args],
+            [*self.wrapper, self.program, *args],
             input=stdin,
             capture_output=True,
             cwd=self.cwd,
@@ -81,6 +86,44 @@ class Zerosim:
             timeout=timeout,
             check=False,
         )
+
+    def output(self, *args, **options):
+        done = self.call(*args, **options)
+        assert done.returncode == 0, done.stderr.decode(errors="replace")
+        return done.stdout.decode()
+
+    def refusal(self, *args):
+        done = self.call(*args)
+        assert (done.returncode, done.stdout) == (2, b""), done.stderr
+        return done.stderr.decode()
+
+    def popen(self, *args, **options):
+        """Start a command as a shell starts a job."""
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        return subprocess.Popen(
+            [*self.wrapper, self.program, *args],
+            cwd=self.cwd,
+            env=self.env,
+            start_new_session=True,
+            **{**streams, **options},
+        )
+
+    def status(self):
+        return json.loads(self.output("status", "--json"))
+
+    def platform(self):
+        """The only lasting one."""
+        (platform,) = self.status()["platforms"]
+        return platform
+
+    def detach(self, name, *args):
+        out = self.next_out()
+        assert self.output("run", "--detach", "--name", name, "--out", out, *args) == f"{name}\n"
+        return Detached(self, name, out)
 
     def next_out(self):
         self.runs += 1
@@ -94,24 +137,33 @@ class Zerosim:
 
     @contextlib.contextmanager
     def start(self, *args, **options):
-        """Start a run as a shell starts a job. Yields the process and its result directory."""
+        """Start a run. Yields the process and its result directory."""
         out = self.next_out()
-        streams = {
-            "stdin": subprocess.DEVNULL,
-            "stdout": subprocess.PIPE,
-            "stderr": subprocess.PIPE,
-        }
-        with subprocess.Popen(
-            [self.program, "run", "--out", out, *args],
-            cwd=self.cwd,
-            env=self.env,
-            start_new_session=True,
-            **{**streams, **options},
-        ) as process:
+        with self.popen("run", "--out", out, *args, **options) as process:
             try:
                 yield process, out
             finally:
                 process.kill()
+
+    def wait_for_qemu(self):
+        """The id of the only one."""
+
+        def found():
+            with contextlib.suppress(OSError):
+                names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in self.processes()}
+                return [pid for pid, name in names.items() if name.startswith("qemu")]
+
+        (pid,) = wait_until(found)
+        return pid
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        """A test that fails must not leave a platform behind."""
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
 
     def processes(self):
         """The ids of all that these runs started, and that still lives."""
@@ -123,14 +175,49 @@ class Zerosim:
         return found
 
 
+@dataclass
+class Detached:
+    zerosim: Zerosim
+    name: str
+    out: Path
+
+    @property
+    def status(self):
+        (found,) = (t for t in self.zerosim.status()["targets"] if t["name"] == self.name)
+        return found
+
+    @property
+    def result(self):
+        return json.loads((self.out / "result.json").read_text())
+
+    def shell(self, script):
+        return self.zerosim.output("exec", self.name, "bash", "-ec", script)
+
+    def wait_for(self, activity):
+        def reached():
+            status = self.status
+            assert status["pid"], self.result["message"]
+            return status["activity"] == activity and status
+
+        return wait_until(reached, interval=1)
+
+    def wait_for_end(self):
+        wait_until(lambda: self.result["outcome"] != "running")
+        wait_until(lambda: not self.status["pid"])
+        stdout, stderr = ((self.out / name).read_bytes() for name in ["stdout", "stderr"])
+        said = f"{self.result['message']}\n{stderr.decode(errors='replace')}"
+        return Run(self.result["exit_code"], stdout, said, self.out)
+
+
 def finish(process, out):
     """Wait for a run from Zerosim.start()."""
     stdout, stderr = process.communicate(timeout=PATIENCE)
     return Run(process.returncode, stdout, (stderr or b"").decode(errors="replace"), out)
 
 
-def wait_until(condition):
+def wait_until(condition, interval=0.1):
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        time.sleep(interval)
+    return value

@@ -14,7 +14,7 @@ pub enum Workload {
     Rdtsc { samples: u32, across: Across },
     Stall,
     Touch { size: Option<Size>, write: Write },
-    Verify { size: Option<Size>, seed: u64 },
+    Verify { size: Option<Size>, seed: u64, data: Data },
 }
 
 /// What runs between two reads of the TSC.
@@ -29,6 +29,13 @@ pub enum Across {
 pub enum Write {
     Zeros,
     Counter,
+}
+
+/// What is written to be verified.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Data {
+    Mixed,
+    Random,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -78,6 +85,8 @@ impl FromStr for Workload {
             "verify" => Self::Verify {
                 size: settings.size()?,
                 seed: settings.take("seed", str::parse)?.unwrap_or(1),
+                data: settings
+                    .choice("data", [("mixed", Data::Mixed), ("random", Data::Random)])?,
             },
             name => return Err(WorkloadError::UnknownName(name.into())),
         };

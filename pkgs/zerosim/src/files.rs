@@ -77,8 +77,8 @@ pub fn wait_for_unlock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::Unlock)?)
 }
 
-/// A socket's path has at most 107 bytes, and this one is short wherever the file is.
-fn short_path(file: &File) -> PathBuf {
+/// Leads to this very file whatever is renamed, and is short enough for a socket's address.
+pub fn short_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
@@ -17,8 +17,8 @@ use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use crate::appliance::LISTINGS_DIR;
 use crate::appliance::declared::{self, Declared};
+use crate::appliance::{self, LISTINGS_DIR};
 use crate::budget::Gauge;
 use crate::cli;
 use crate::files::{self, Readers};
@@ -122,6 +122,7 @@ fn personal_dir() -> io::Result<PathBuf> {
 pub struct Listed {
     pub entry: Entry,
     is_live: bool,
+    owner: u32,
     path: PathBuf,
     folder: File,
 }
@@ -188,8 +189,9 @@ fn live_in(parent: &Path) -> io::Result<Vec<Listed>> {
 }
 
 fn with_unique_names(mut all: Vec<Listed>) -> Vec<Listed> {
-    // Of those that share a name, the declared target keeps it.
-    all.sort_by_key(|listed| (listed.entry.declared.is_none(), listed.entry.pid));
+    // Of those that share a name, the declared target keeps it, or else the caller's own.
+    let own = rustix::process::geteuid().as_raw();
+    all.sort_by_key(|l| (l.entry.declared.is_none(), l.owner != own, l.entry.pid));
     let mut names = HashSet::new();
     for Listed { entry, .. } in &mut all {
         while !names.insert(entry.name.clone()) {
@@ -207,9 +209,13 @@ fn read_all(parent: &Path) -> io::Result<Vec<Listed>> {
 fn read(path: PathBuf) -> Option<Listed> {
     let folder = files::open_folder(&path).ok()?;
     // The file comes after the lock, so a folder that has it and is not locked is dead.
-    let entry: Entry = files::read_untrusted(&folder, FILE)?;
+    let mut entry: Entry = files::read_untrusted(&folder, FILE)?;
+    let owner = folder.metadata().ok()?.uid();
+    if appliance::account().is_some_and(|(zerosim, _)| owner != zerosim) {
+        entry.declared = None;
+    }
     let is_sound = entry.platform.iter().chain([&entry.name]).all(|name| cli::name(name).is_ok());
-    is_sound.then(|| Listed { entry, is_live: files::is_locked(&folder), path, folder })
+    is_sound.then(|| Listed { entry, is_live: files::is_locked(&folder), owner, path, folder })
 }
 
 #[cfg(test)]

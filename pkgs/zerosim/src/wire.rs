@@ -18,6 +18,9 @@ pub fn receive<T: DeserializeOwned>(mut stream: &UnixStream) -> io::Result<T> {
 }
 
 pub fn ask<T: DeserializeOwned>(stream: &UnixStream, question: &impl Serialize) -> io::Result<T> {
-    send(stream, question)?;
-    receive(stream)
+    // The other side may have said no and hung up, without listening.
+    match send(stream, question) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
+        _ => receive(stream),
+    }
 }

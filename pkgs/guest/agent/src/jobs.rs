@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 use zerosim_shared::agent::{
     Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob,
@@ -14,8 +17,32 @@ use zerosim_shared::channel::{self, Sender};
 
 use crate::command;
 
-/// Holds a token for each chunk of output that is on its way.
-type Window = Option<mpsc::SyncSender<()>>;
+/// What a job other than the main one has for each of its outputs.
+#[derive(Clone)]
+struct Leash {
+    /// Holds a token for each chunk that is on its way.
+    window: mpsc::SyncSender<()>,
+    /// A pipe that is closed when the command ends.
+    lives: Arc<OwnedFd>,
+}
+
+/// Ends once the command has and nothing is left to read, even if it has left a child that holds
+/// the other end.
+struct Output(File, Option<Leash>);
+
+impl Read for Output {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(Leash { lives, .. }) = &self.1 {
+            // The pipe first, so that output from just before the end is seen.
+            let mut fds = [PollFd::new(lives, PollFlags::IN), PollFd::new(&self.0, PollFlags::IN)];
+            poll(&mut fds, None)?;
+            if fds[1].revents().is_empty() {
+                return Ok(0);
+            }
+        }
+        self.0.read(buffer)
+    }
+}
 
 struct Running {
     pid: Pid,
@@ -58,8 +85,10 @@ impl Jobs {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The thread ends when the command has, and its outputs are closed.
+    /// The thread ends when the command has, and its output has been sent.
     fn start(&self, id: JobId, job: &Job) -> Result<JoinHandle<Exit>, Exit> {
+        let pipe = pipe_with(PipeFlags::CLOEXEC);
+        let (lives, alive) = pipe.map_err(|error| Exit::NotExecutable(error.to_string()))?;
         let mut running = self.lock();
         let command::Process { pid, stdin, stdout, stderr, terminal } = command::spawn(job)?;
         let (chunks, input) = mpsc::channel();
@@ -69,11 +98,12 @@ impl Jobs {
 
         let platform = self.platform.clone();
         thread::spawn(move || feed(id, stdin, &input, &platform));
-        let tokens = (id != MAIN_JOB).then_some(tokens);
-        let stderr = stderr.map(|stderr| self.forward(id, stderr, FromJob::Stderr, tokens.clone()));
-        let stdout = self.forward(id, stdout, FromJob::Stdout, tokens);
+        let leash = (id != MAIN_JOB).then_some(Leash { window: tokens, lives: lives.into() });
+        let stderr = stderr.map(|stderr| self.forward(id, stderr, FromJob::Stderr, leash.clone()));
+        let stdout = self.forward(id, stdout, FromJob::Stdout, leash);
         Ok(thread::spawn(move || {
             let exit = status.recv().map_or(Exit::Signal(libc::SIGHUP as u8), command::classify);
+            drop(alive);
             stderr.into_iter().chain([stdout]).for_each(|output| drop(output.join()));
             exit
         }))
@@ -84,12 +114,12 @@ impl Jobs {
         id: JobId,
         output: File,
         wrap: fn(Vec<u8>) -> FromJob,
-        window: Window,
+        leash: Option<Leash>,
     ) -> JoinHandle<io::Result<()>> {
         let platform = self.platform.clone();
         thread::spawn(move || {
-            platform.pump_while(output, |chunk| {
-                let has_room = window.as_ref().is_none_or(|window| window.send(()).is_ok());
+            platform.pump_while(Output(output, leash.clone()), |chunk| {
+                let has_room = leash.as_ref().is_none_or(|leash| leash.window.send(()).is_ok());
                 has_room.then(|| FromAgent::Job(id, wrap(chunk)))
             })
         })

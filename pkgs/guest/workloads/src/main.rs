@@ -36,7 +36,7 @@ fn run() -> Result<()> {
         Workload::Rdtsc { samples, across } => rdtsc::run(samples, across),
         Workload::Stall => stall::run(),
         Workload::Touch { size, write } => touch::run(bytes_to_fill(size)?, write),
-        Workload::Verify { size, seed } => verify::run(bytes_to_fill(size)?, seed),
+        Workload::Verify { size, seed, data } => verify::run(bytes_to_fill(size)?, seed, data),
     }
 }
 

@@ -6,6 +6,7 @@
 
 use anyhow::{Result, bail};
 use fastrand::Rng;
+use zerosim_shared::workload::Data;
 
 use crate::report::metric;
 use crate::{EXTENT, PAGE};
@@ -24,9 +25,10 @@ enum Pattern {
 }
 
 /// Writes what an extent holds after `generation` rewrites.
-fn generate(words: &mut [u64], seed: u64, extent: usize, generation: u64) -> Pattern {
+fn generate(words: &mut [u64], seed: u64, data: Data, extent: usize, generation: u64) -> Pattern {
     let mut rng = Rng::with_seed(Rng::with_seed(seed).u64(..) ^ (extent as u64 * 2 + generation));
     let pattern = match rng.u8(..16) {
+        _ if data == Data::Random => Pattern::Random,
         0..7 => Pattern::Zeros,
         7..12 => Pattern::SingleBytes,
         12..14 => Pattern::Strides,
@@ -58,21 +60,22 @@ fn generate(words: &mut [u64], seed: u64, extent: usize, generation: u64) -> Pat
     pattern
 }
 
-fn write(memory: &mut [u64], seed: u64) {
+fn write(memory: &mut [u64], seed: u64, data: Data) {
     for (extent, words) in memory.chunks_exact_mut(WORDS).enumerate() {
-        generate(words, seed, extent, 0);
+        generate(words, seed, data, extent, 0);
     }
     for (extent, words) in memory.chunks_exact_mut(WORDS).enumerate().step_by(REWRITE_EVERY) {
-        generate(words, seed, extent, 1);
+        generate(words, seed, data, extent, 1);
     }
 }
 
 /// Returns how many extents held each pattern.
-fn check(memory: &[u64], seed: u64) -> Result<[usize; 4]> {
+fn check(memory: &[u64], seed: u64, data: Data) -> Result<[usize; 4]> {
     let mut expected = vec![0; WORDS];
     let mut counts = [0; 4];
     for (extent, words) in memory.chunks_exact(WORDS).enumerate() {
-        let pattern = generate(&mut expected, seed, extent, (extent % REWRITE_EVERY == 0).into());
+        let pattern =
+            generate(&mut expected, seed, data, extent, (extent % REWRITE_EVERY == 0).into());
         counts[pattern as usize] += 1;
         if words.iter().zip(&expected).fold(0, |bits, (a, b)| bits | (a ^ b)) != 0 {
             let word = (0..WORDS).find(|&word| words[word] != expected[word]).unwrap_or_default();
@@ -87,12 +90,12 @@ fn check(memory: &[u64], seed: u64) -> Result<[usize; 4]> {
     Ok(counts)
 }
 
-pub fn run(bytes: usize, seed: u64) -> Result<()> {
+pub fn run(bytes: usize, seed: u64, data: Data) -> Result<()> {
     let mut mapping = crate::map(bytes)?;
     // SAFETY: any eight bytes are a valid u64. The mapping is aligned, so none is left over.
     let (_, memory, _) = unsafe { mapping.align_to_mut::<u64>() };
-    write(memory, seed);
-    let counts = check(std::hint::black_box(memory), seed)?;
+    write(memory, seed, data);
+    let counts = check(std::hint::black_box(memory), seed, data)?;
     metric("verified_bytes", counts.iter().sum::<usize>() * EXTENT);
     for (name, count) in ["zeros", "single_bytes", "strides", "random"].iter().zip(counts) {
         metric(&format!("{name}_extents"), count);
@@ -107,9 +110,11 @@ mod tests {
     #[test]
     fn one_flipped_bit_is_found_and_located() {
         let mut memory = vec![0; 3 * WORDS];
-        write(&mut memory, 7);
-        assert_eq!(check(&memory, 7).unwrap().iter().sum::<usize>(), 3);
+        write(&mut memory, 7, Data::Mixed);
+        assert_eq!(check(&memory, 7, Data::Mixed).unwrap().iter().sum::<usize>(), 3);
         memory[2 * WORDS + 1] ^= 1;
-        assert!(check(&memory, 7).unwrap_err().to_string().contains("offset 0x400008"));
+        assert!(
+            check(&memory, 7, Data::Mixed).unwrap_err().to_string().contains("offset 0x400008")
+        );
     }
 }

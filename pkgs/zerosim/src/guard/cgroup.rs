@@ -36,6 +36,7 @@ impl Holdings {
 
 pub struct Tree(PathBuf);
 
+#[derive(PartialEq)]
 pub struct Cgroup(PathBuf);
 
 fn cgroup_of(process: impl std::fmt::Display) -> io::Result<PathBuf> {
@@ -57,13 +58,15 @@ impl Tree {
 
     /// A cgroup is used again and never removed. The page cache that was charged to a removed one
     /// would keep it in memory, one more for each run.
-    pub fn adopt(&self, pid: u32) -> io::Result<Cgroup> {
+    pub fn adopt(&self, pid: u32, is_held: impl Fn(&Cgroup) -> bool) -> io::Result<Cgroup> {
         let current = cgroup_of(pid)?;
         if current.parent() == Some(&self.0) && !current.ends_with(OWN) {
             return Ok(Cgroup(current));
         }
         let mut all = (0..).map(|number| Cgroup(self.0.join(format!("target{number}"))));
-        let cgroup = all.find(|cgroup| cgroup.counters("cgroup.events").get("populated") == 0);
+        let cgroup = all.find(|cgroup| {
+            !is_held(cgroup) && cgroup.counters("cgroup.events").get("populated") == 0
+        });
         let cgroup = cgroup.ok_or(io::ErrorKind::NotFound)?;
         fs::create_dir_all(&cgroup.0)?;
         cgroup.thaw()?;

@@ -130,7 +130,9 @@ fn check_parent(stream: &UnixStream, child: u32) -> Result<()> {
 impl Guard {
     fn adopt(&mut self, report: Report) -> Result<()> {
         ensure!(!self.wards.contains_key(&report.qemu), "it is guarded already");
-        let cgroup = self.tree.adopt(report.qemu)?;
+        // A ward may outlive its process, and must not get to freeze the next one.
+        let is_held = |cgroup: &Cgroup| self.wards.values().any(|ward| ward.cgroup == *cgroup);
+        let cgroup = self.tree.adopt(report.qemu, is_held)?;
         let paused = cgroup.is_frozen().then(|| report.paused.or(self.tightest())).flatten();
         self.wards
             .insert(report.qemu, Ward { cgroup, report, paused, account: Account::default() });

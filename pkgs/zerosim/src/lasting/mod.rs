@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::size::Size;
@@ -231,8 +232,15 @@ impl Lasting {
     pub fn stop(&self) -> Result<()> {
         let _turn = self.take_turn()?;
         if self.is_running() {
-            // QEMU may be gone before it answers.
-            let _ = self.qmp()?.call("quit", json!({}));
+            let pid = Boot::read(&self.path).and_then(|boot| Pid::from_raw(boot.pid as i32));
+            match (self.qmp(), pid) {
+                // QEMU may be gone before it answers.
+                (Ok(mut qmp), _) => drop(qmp.call("quit", json!({}))),
+                _ if !self.is_running() => {}
+                // It still holds the lock, so the number is still its own.
+                (Err(_), Some(pid)) => kill_process(pid, Signal::KILL)?,
+                (Err(error), None) => return Err(error),
+            }
             files::wait_for_unlock(&File::open(self.path.join(LOCK))?)?;
         }
         Ok(())

@@ -126,6 +126,8 @@ pub struct ResultDir {
     /// As the user would write it.
     pub shown: PathBuf,
     pub real: PathBuf,
+    /// A target that shares a folder above could make `real` lead elsewhere.
+    folder: File,
     /// Tells [`settle`] and `0sim console` that the run lives.
     _lock: File,
     /// Holds space for the last `result.json`, in case the disk fills.
@@ -164,14 +166,14 @@ impl ResultDir {
         for attempt in 2.. {
             let claimed = fs::create_dir_all(&shown)
                 .and_then(|()| File::create_new(shown.join(CONSOLE_LOG)))
-                .and_then(|console| Ok((console, shown.canonicalize()?)));
+                .and_then(|console| Ok((console, File::open(&shown)?, shown.canonicalize()?)));
             match claimed {
-                Ok((console, real)) => {
+                Ok((console, folder, real)) => {
                     // A file system without locks, or without room, is no reason not to run.
                     let _ = flock(&console, FlockOperation::LockExclusive);
                     let spare = tempfile::tempfile_in(&real).ok();
                     let _ = spare.as_ref().map(|mut spare| spare.write_all(&noise()));
-                    return Ok(Self { shown, real, _lock: console, spare });
+                    return Ok(Self { shown, real, folder, _lock: console, spare });
                 }
                 Err(error) if error.kind() != ErrorKind::AlreadyExists || !shown.is_dir() => {
                     return Err(Refusal::OutUnusable(shown, error));
@@ -183,25 +185,29 @@ impl ResultDir {
         Err(Refusal::OutInUse(shown))
     }
 
+    fn path(&self, name: &str) -> PathBuf {
+        files::short_path(&self.folder).join(name)
+    }
+
     /// The target can write here too, and could plant a link. So call this before it starts.
     pub fn log(&self, name: &str) -> io::Result<File> {
-        File::options().read(true).append(true).create(true).open(self.real.join(name))
+        File::options().read(true).append(true).create(true).open(self.path(name))
     }
 
     /// Also before the target starts.
     pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<()> {
-        File::create_new(self.real.join(SCRATCH_DISK))?.set_len(bytes)
+        File::create_new(self.path(SCRATCH_DISK))?.set_len(bytes)
     }
 
     pub fn save(&self, record: &Record) -> io::Result<()> {
         let text = serde_json::to_string_pretty(record)? + "\n";
-        files::publish(&self.real.join(RESULT_JSON), &text, Readers::AsUmaskSays)
+        files::publish(&self.path(RESULT_JSON), &text, Readers::AsUmaskSays)
     }
 
     /// Gives back the space that was only for the run's duration, and saves for the last time.
     pub fn finish(&mut self, record: &Record) -> io::Result<()> {
         self.spare = None;
-        let _ = fs::remove_file(self.real.join(SCRATCH_DISK));
+        let _ = fs::remove_file(self.path(SCRATCH_DISK));
         self.save(record)
     }
 }

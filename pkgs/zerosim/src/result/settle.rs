@@ -2,9 +2,10 @@
 //!
 //! A run keeps its `console.log` locked, so the kernel says whether it lives.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::{fs, io};
 
 use rustix::fs::OFlags;
 use serde_json::{Value, json};
@@ -34,16 +35,20 @@ impl Drop for Undertaker {
 pub fn when_ended(result: &Path) -> io::Result<()> {
     let folder = files::open_folder(result)?;
     files::wait_for_unlock(&files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY)?)?;
-    if_ended(result)
+    finish(&folder)
 }
 
 pub fn if_ended(result: &Path) -> io::Result<()> {
-    let folder = files::open_folder(result)?;
-    let console = files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY);
+    finish(&files::open_folder(result)?)
+}
+
+fn finish(folder: &File) -> io::Result<()> {
+    let result = files::short_path(folder);
+    let console = files::open_untrusted(folder, CONSOLE_LOG, OFlags::RDONLY);
     if console.is_ok_and(|console| files::is_locked(&console)) {
         return Ok(());
     }
-    let mut record: Value = files::read_untrusted(&folder, RESULT_JSON).unwrap_or_default();
+    let mut record: Value = files::read_untrusted(folder, RESULT_JSON).unwrap_or_default();
     // A run that records no boot takes no lock either, and may still be alive.
     let (outcome, status, message) = match record["provenance"]["boot_id"].as_str() {
         _ if record["outcome"] != json!(Outcome::Running) => return Ok(()),

@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use rustix::net::sockopt::socket_peercred;
+use rustix::process::geteuid;
 use zerosim_shared::agent::{FromJob, JOB_WINDOW, Job, JobId, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 
@@ -21,8 +22,9 @@ use crate::sync::lock;
 use crate::wire;
 
 const MAX_JOBS: usize = 64;
-/// A debugger that reads nothing for this long is dropped, as all events wait for it.
-const DEBUGGER_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 2 * MAX_JOBS;
+/// For a request to arrive. Also for a debugger to read, as all events wait for it meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than a guard takes to restart.
 const GUARD_PATIENCE: Duration = Duration::from_secs(60);
 const PAUSED: &str = "the target is paused; see 0sim status";
@@ -74,9 +76,17 @@ impl Desk {
     pub fn listen(self: &Arc<Self>, listener: UnixListener) {
         let desk = self.clone();
         thread::spawn(move || {
+            // Each thread holds a clone.
+            let guests = Arc::new(());
             for stream in listener.incoming().flatten() {
-                let desk = desk.clone();
-                let _ = thread::Builder::new().spawn(move || desk.serve(stream));
+                if !desk.is_public && !is_owner(&stream) {
+                    let _ = decline(&stream, "that target is another user's");
+                } else if Arc::strong_count(&guests) > MAX_CONNECTIONS {
+                    let _ = decline(&stream, "too many commands are addressing that target");
+                } else {
+                    let (desk, guest) = (desk.clone(), guests.clone());
+                    let _ = thread::Builder::new().spawn(move || (desk.serve(stream), guest));
+                }
             }
         });
     }
@@ -123,11 +133,9 @@ impl Desk {
     }
 
     fn serve(&self, stream: UnixStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(PATIENCE))?;
         let request = wire::receive(&stream);
-        let user = socket_peercred(&stream)?.uid;
-        if !(self.is_public || user.is_root() || user == rustix::process::geteuid()) {
-            return decline(&stream, "that target is another user's");
-        }
+        stream.set_read_timeout(None)?;
         match request {
             Ok(Request::Stop) => {
                 // First, as the run may be gone soon after it hears.
@@ -142,7 +150,9 @@ impl Desk {
                 wire::send(&stream, &Reply::Kernel(kernel))
             }
             Ok(Request::Exec(command)) => self.exec(&stream, command),
-            Ok(Request::Gdb) => self.debug(Arc::new(stream)),
+            Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
+            // gdb can give orders to QEMU itself.
+            Ok(Request::Gdb) => decline(&stream, "only root may debug a declared target"),
             Err(_) => decline(&stream, "an older 0sim runs that target, and cannot do this"),
         }
     }
@@ -201,7 +211,7 @@ impl Desk {
     }
 
     fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {
-        stream.set_write_timeout(Some(DEBUGGER_PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
         let mut state = self.wait_until(|state| state.session.is_some());
         let is_free = state.debugger.is_none();
         let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused()) else {
@@ -220,6 +230,10 @@ impl Desk {
         lock(&self.state).debugger = None;
         left
     }
+}
+
+fn is_owner(stream: &UnixStream) -> bool {
+    socket_peercred(stream).is_ok_and(|peer| peer.uid.is_root() || peer.uid == geteuid())
 }
 
 fn decline(stream: &UnixStream, reason: &str) -> io::Result<()> {

@@ -26,7 +26,7 @@ use crate::lasting::BOOT_LIMIT;
 use crate::listing::Listing;
 use crate::preflight::Settings;
 use crate::protocol::{Control, Ending, Event, Sample};
-use crate::result::{CONSOLE_LOG, PLATFORM_LOG, Record, ResultDir};
+use crate::result::{CONSOLE_LOG, PLATFORM_LOG, Record, ResultDir, status};
 use crate::settings::View;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -85,19 +85,25 @@ impl<'a> Run<'a> {
 
     /// Gives the last record and the exit status. By then the target is gone.
     pub fn follow(mut self, launcher: Launcher, inbox: &Inbox, dir: &ResultDir) -> (Record, u8) {
-        let verdict = self.attend(launcher, inbox, dir);
-        let verdict = verdict.unwrap_or_else(|error| Verdict::error(format!("{error:#}")));
-        self.raw_mode = None;
+        if let Err(error) = self.attend(launcher, inbox, dir) {
+            self.conclude(Verdict::error(format!("{error:#}")));
+        }
         self.progress.close();
-        let mut record = self.recorder.record;
+        let record = self.recorder.record;
+        let status = record.exit_code.unwrap_or(status::SIMULATOR);
+        (record, status)
+    }
+
+    fn conclude(&mut self, verdict: Verdict) {
+        self.raw_mode = None;
+        let record = &mut self.recorder.record;
         record.time.wall_s = self.started.elapsed().as_secs_f64();
         record.outcome = verdict.outcome;
         record.exit_code = Some(verdict.status);
         (record.message, record.trace, record.paused) = (verdict.message, verdict.trace, None);
-        (record, verdict.status)
     }
 
-    fn attend(&mut self, launcher: Launcher, inbox: &Inbox, dir: &ResultDir) -> Result<Verdict> {
+    fn attend(&mut self, launcher: Launcher, inbox: &Inbox, dir: &ResultDir) -> Result<()> {
         if let Some(bytes) = self.settings.target.scratch_disk {
             dir.create_scratch_disk(bytes).context("cannot make the scratch disk")?;
         }
@@ -133,6 +139,9 @@ impl<'a> Run<'a> {
                 Verdict::stopped(stop, &self.settings.platform)
             }
         };
+        self.conclude(verdict);
+        // Freeing terabytes takes minutes, in which this process may be killed.
+        let _ = dir.save(&self.recorder.record);
         if has_ended && self.settings.platform.name.is_some() {
             self.wind_down(&inbox.receiver, TEARDOWN, true);
         }
@@ -140,7 +149,7 @@ impl<'a> Run<'a> {
             let warning = format!("the platform's kernel complained; see {PLATFORM_LOG}");
             self.recorder.record.warnings.push(warning);
         }
-        Ok(verdict)
+        Ok(())
     }
 
     fn send(&self, control: Control) {
@@ -233,7 +242,9 @@ impl<'a> Run<'a> {
         while !self.is_disconnected {
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
             match inputs.recv_timeout(left) {
-                Ok(Input::Event(Event::Sample(sample))) => self.record_sample(&sample),
+                Ok(Input::Event(Event::Sample(sample))) if !until_gone => {
+                    self.record_sample(&sample)
+                }
                 Ok(Input::Ended(..)) if !until_gone => break,
                 Ok(Input::Disconnected) => self.is_disconnected = true,
                 Ok(Input::Stop(Stop::Signal(_))) => return false,

@@ -6,7 +6,6 @@ use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
 
 use zerosim_shared::channel::Sender;
 
@@ -16,7 +15,6 @@ use crate::protocol::Event;
 /// Removes all breakpoints, and lets the target run.
 const DETACH: &[u8] = b"$D;1#b0";
 const DETACHED: &[u8] = b"$OK";
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A socket that has no name any more, so that nobody else can reach the stub.
 pub struct Debugger(File);
@@ -65,10 +63,9 @@ fn attend(
     })
 }
 
-/// A debugger that is killed would leave the target stopped for ever.
+/// A debugger that is killed would leave the target stopped for ever. This waits out a pause.
 fn detach(socket: &File) -> io::Result<()> {
     let mut stub: UnixStream = files::connect(socket)?;
-    stub.set_read_timeout(Some(PATIENCE))?;
     // To a target that still runs, the first byte only means stop.
     stub.write_all(b"+")?;
     stub.write_all(DETACH)?;

@@ -114,14 +114,19 @@ impl Session {
 
     fn watch(
         &mut self,
-        input: impl Read + Send + 'static,
+        mut input: impl Read + Send + 'static,
         events: &Sender<Event>,
     ) -> Result<Ending> {
         // `None` means that QEMU is ending by itself.
         let (endings, ending) = mpsc::channel();
         let (agent, ward, sender) = (self.agent.try_clone()?, self.ward.clone(), endings.clone());
         let debugger = self.debugger.start(events)?;
-        thread::spawn(move || sender.send(Some(relay::controls(input, agent, &debugger, &ward))));
+        thread::spawn(move || {
+            let _ = sender.send(Some(relay::controls(&mut input, agent, &debugger, &ward)));
+            drop((debugger, ward));
+            // Only a read notices that the other side of a port has gone.
+            io::copy(&mut input, &mut io::sink())
+        });
         let (agent, ward, sender) = (self.agent.try_clone()?, self.ward.clone(), events.clone());
         let first_output = self.stall.first_output.clone();
         thread::spawn(move || endings.send(relay::agent(agent, &sender, &first_output, &ward)));

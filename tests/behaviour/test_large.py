@@ -1,0 +1,39 @@
+"""What would stop a large target does not."""
+
+import re
+
+import pytest
+
+from framework.zerosim import GIB, MIB, TIB
+
+pytestmark = pytest.mark.soak
+
+
+def e820_bytes(run):
+    ranges = re.findall(r"BIOS-e820: \[mem (0x\w+)-(0x\w+)\] +(?:usable|System RAM)", run.console)
+    return sum(int(end, 16) - int(start, 16) + 1 for start, end in ranges)
+
+
+@pytest.mark.parametrize(
+    "size", [1000 * GIB, TIB, 9 * TIB, 16 * TIB], ids=["1000G", "1T", "9T", "16T"]
+)
+def test_the_whole_size_reaches_the_memory_map(zerosim, size):
+    options = ["-m", f"{size}B", "--platform-memory", "4G", "--append", "mem=2G"]
+    run = zerosim.run(*options, "cat", "/sys/devices/system/node/online").ok()
+    print(run.stderr)
+    assert 0 <= size - e820_bytes(run) < MIB
+    assert run.stdout == b"0\n"
+    assert not [warning for warning in run.result["warnings"] if "memory map" in warning]
+
+
+def test_128g_boots_on_a_platform_with_36_address_bits(zerosim):
+    narrow = ["--engine", "tcg", "--platform-memory", "6G", "--platform-address-bits", "36"]
+    paging = re.search(r"paging +(.*)", zerosim.output("doctor", *narrow))[1]
+    if "cannot work here" in paging:
+        assert "36 physical address bits" in zerosim.refusal("run", "-m", "128G", *narrow)
+        pytest.skip(paging)
+    run = zerosim.run("-m", "128G", *narrow, "--workload", "verify:size=256M").ok()
+    print(run.stderr)
+    assert run.result["platform"]["shadow_paging"]
+    assert 0 <= 128 * GIB - e820_bytes(run) < MIB
+    assert run.metrics["verified_bytes"] == 256 * MIB
