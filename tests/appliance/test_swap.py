@@ -104,4 +104,5 @@ def test_a_member_hears_of_a_full_disk(boot):
     with boot("disk") as node:
         status, message = node.run("0sim run -m 4G --window 32M --workload verify", user="alice")
         assert status == 125, message
-        assert "has filled the platform's disk\n" in message
+        assert "the platform's disk has" in message
+        assert "enlarge the swap disk" in message

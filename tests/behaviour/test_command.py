@@ -151,7 +151,7 @@ def test_without_a_command_there_is_a_shell_on_a_terminal(zerosim):
         zerosim.env["HOME"] = cwd
         zerosim.cwd = Path(cwd)
         Path(cwd, ".bashrc").write_text("PS1='ready> '")
-        with zerosim.start(*SMALL, **streams) as (process, out):
+        with zerosim.start(*SMALL, *zerosim.quick, **streams) as (process, out):
             wait_until(lambda: shown(b"ready> "))
             os.write(terminal, b"sh -c 'stty size; exec sleep 10000'\r")
             wait_until(lambda: shown(b"31 117"))

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 import time
 
 import pytest
@@ -111,6 +112,29 @@ def test_the_host_clock_shows_the_gap(zerosim):
     control = zerosim.detach("control", "-m", "256M", "--clock", "host", *zerosim.quick)
     assert longest_step_s(control, 5) > 5
     zerosim.output("stop", "control")
+
+
+@pytest.mark.soak
+def test_a_vmlinux_is_moved_to_where_kaslr_has_put_the_kernel(zerosim, target):
+    # Debian strips its vmlinux. Its symbols at their link addresses come from a boot without KASLR.
+    plain = zerosim.run(
+        "--platform", "default", "-m", "256M", "--append", "nokaslr quiet", "cat", "/proc/kallsyms"
+    ).ok()
+    linked = dict(reversed(line.split()[:3:2]) for line in plain.stdout.decode().splitlines())
+    offset = int(linked["schedule"], 16) - int(linked["_text"], 16)
+    banner = f"Linux version {plain.result['target']['kernel']} "
+    (zerosim.cwd / "vmlinux.s").write_text(
+        f".text\n_text: .skip {offset}\n.type linked_schedule, @function\nlinked_schedule: .skip 64\n"
+        f'.section .rodata\nlinux_banner: .asciz "{banner}"\n.size linux_banner, . - linux_banner\n'
+    )
+    link = ["cc", "-nostdlib", "-static", f"-Wl,-Ttext=0x{linked['_text']},-e0,--build-id=none"]
+    subprocess.run([*link, "-o", SHARE + "vmlinux", "vmlinux.s"], cwd=zerosim.cwd, check=True)
+
+    running = target.shell("grep -w schedule$ /proc/kallsyms").split()[0]
+    commands = ["break *linked_schedule", "continue"]
+    output = zerosim.output(*gdb(target.name, *commands, options=["--vmlinux", SHARE + "vmlinux"]))
+    assert f"Breakpoint 1, 0x{running} in linked_schedule" in output
+    assert "cannot use /bin/sh" in zerosim.refusal(*gdb(target.name, options=["--vmlinux=/bin/sh"]))
 
 
 def test_a_killed_gdb_lets_the_target_go_on(zerosim, target):

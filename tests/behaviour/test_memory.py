@@ -23,12 +23,16 @@ def test_128g_boots_on_1g(zerosim):
 
 
 @pytest.mark.parametrize(
-    ("platform", "platform_cpus"),
-    [(512 * MIB, 1), pytest.param(GIB, 2, marks=pytest.mark.soak)],
-    ids=["512M", "1G-two-cpus"],
+    ("times", "platform", "platform_cpus"),
+    [
+        (2, 512 * MIB, 1),
+        pytest.param(8, 512 * MIB, 1, marks=pytest.mark.soak),
+        pytest.param(8, GIB, 2, marks=pytest.mark.soak),
+    ],
+    ids=["2x512M", "8x512M", "8x1G-two-cpus"],
 )
-def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform, platform_cpus):
-    size = 8 * platform + 64 * MIB
+def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platform, platform_cpus):
+    size = times * platform + 64 * MIB
     run = zerosim.run(
         *("-m", f"{size + GIB}B", "--workload", f"verify:size={size}B,seed={platform_cpus}"),
         *("--platform-memory", f"{platform}B", "--platform-cpus", str(platform_cpus)),
@@ -48,8 +52,8 @@ def test_data_over_eight_times_the_platform_comes_back_intact(zerosim, platform,
     assert memory["dropped_bytes"] > 0.9 * (zeros + singles)
     assert min(memory["compressed_bytes"], memory["decompressed_bytes"]) > 0.8 * strides
     assert memory["spilled_bytes"] > 0.8 * random
-    # The swap cache still holds the rest.
-    assert memory["unspilled_bytes"] > 0.3 * random
+    # The swap cache still holds the rest, and may hold all of the smallest.
+    assert memory["unspilled_bytes"] > (0.3 * random if times == 8 else 0)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ ARGUMENTS = [b"a b", b"c,d", b"'\"", b"new\nline", "é".encode(), b"\xff", b"", 
 @pytest.fixture(scope="module")
 def zerosim(program, tmp_path_factory):
     with Zerosim(program, tmp_path_factory.mktemp("a b,é")) as zerosim:
-        zerosim.env["GREETING"] = "from the start"
+        zerosim.env |= {"GREETING": "from the start", "HOME": str(zerosim.cwd)}
         zerosim.output("platform", "start", "--platform-memory", "1G", "--platform-disk", "1G")
         yield zerosim
 

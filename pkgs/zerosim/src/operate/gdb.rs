@@ -36,18 +36,21 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     files::make_private(&folder)?;
     let path = files::path_for_others(&folder);
 
-    let mut commands = vec!["set architecture i386:x86-64".into(), "set remotetimeout 60".into()];
-    match load_symbols(&target, vmlinux.as_deref(), &path) {
-        Ok(command) => commands.push(command),
+    let symbols = match load_symbols(&target, vmlinux.as_deref(), &path) {
         Err(error) if vmlinux.is_some() => {
             return Err(Refusal::Declined(format!("{error:#}")).into());
         }
+        symbols => symbols,
+    };
+    let listener = files::listen_in(&folder, "socket")?;
+    let (_, stub) = super::ask(&target, &Request::Gdb)?;
+
+    let mut commands = vec!["set architecture i386:x86-64".into(), "set remotetimeout 60".into()];
+    match symbols {
+        Ok(command) => commands.push(command),
         Err(error) => writeln!(io::stderr(), "0sim: no symbols, try --vmlinux: {error:#}")?,
     }
     commands.push(format!("target remote {}/socket", path.display()));
-
-    let listener = files::listen_in(&folder, "socket")?;
-    let (_, stub) = super::ask(&target, &Request::Gdb)?;
     thread::spawn(move || relay(&listener.accept()?.0, &stub));
 
     // Ctrl-C is for gdb, which gets it from the terminal too.
@@ -68,7 +71,8 @@ fn load_symbols(target: &Listed, vmlinux: Option<&Path>, scratch: &Path) -> Resu
     };
     let file = scratch.join("vmlinux");
     let Some(vmlinux) = vmlinux.or(kernel.vmlinux.as_deref().map(Path::new)) else {
-        ensure!(target.entry.activity != Some(Activity::Hung), "a hung target cannot list its own");
+        let stands = matches!(target.entry.activity, Some(Activity::Hung | Activity::Debugging));
+        ensure!(!stands, "a target that has hung cannot list its own");
         let kallsyms = exec::output(target, &["cat", "/proc/kallsyms"], MAX_KALLSYMS);
         symbols::write_from_kallsyms(&kallsyms.context("cannot read /proc/kallsyms")?, &file)?;
         return Ok(format!("symbol-file {}", file.display()));
