@@ -124,7 +124,8 @@ def test_a_vmlinux_is_moved_to_where_kaslr_has_put_the_kernel(zerosim, target):
     offset = int(linked["schedule"], 16) - int(linked["_text"], 16)
     banner = f"Linux version {plain.result['target']['kernel']} "
     (zerosim.cwd / "vmlinux.s").write_text(
-        f".text\n_text: .skip {offset}\n.type linked_schedule, @function\nlinked_schedule: .skip 64\n"
+        f".text\n_text: .skip {offset}\n"
+        ".type linked_schedule, @function\nlinked_schedule: .skip 64\n"
         f'.section .rodata\nlinux_banner: .asciz "{banner}"\n.size linux_banner, . - linux_banner\n'
     )
     link = ["cc", "-nostdlib", "-static", f"-Wl,-Ttext=0x{linked['_text']},-e0,--build-id=none"]
