@@ -26,7 +26,7 @@ def kill_the_guard(node):
 
 
 def test_members_reach_a_declared_target_and_others_do_not(node):
-    assert node.succeed("0sim exec kept bash -c 'echo $NOTE'", "alice") == "two words"
+    assert node.succeed("0sim exec kept bash -c 'echo $NOTE$NOTIFY_SOCKET'", "alice") == "two words"
     assert "no target called" in node.fail("0sim exec kept true", "bob")
 
 

@@ -87,6 +87,8 @@ pub fn run_declared(
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(args, &machine, &install)?;
     let env = &mut settings.job.env;
+    // A daemon in the target would take this to mean that systemd is waiting for it.
+    env.retain(|(name, _)| name != "NOTIFY_SOCKET");
     env.retain(|(name, _)| !target.environment.keys().any(|declared| name == declared.as_str()));
     env.extend(target.environment.iter().map(|(name, value)| (name.into(), value.into())));
     start(args, &machine, &settings, install, out, Some(target), |_| {
