@@ -11,13 +11,17 @@ from framework import bare
 SOURCES = sorted((Path(__file__).parent / "zbit").glob("*.c"))
 PAGES_PER_MIB = 256
 WINDOW = 16 * PAGES_PER_MIB
+WAYS = [
+    *("fault", "gup", "dontneed", "munmap", "mprotect", "mremap"),
+    *("mlock", "fork", "swapoff", "userfaultfd", "uffdio_move"),
+]
 PLATFORM = "zswap.enabled=1 zswap.zpool=ztier zswap.compressor=stride"
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(("platform_kernel", "256M", 10), id="plain"),
+        pytest.param(("platform_kernel", "256M", 60), id="plain"),
         pytest.param(("debug_kernel", "512M", 180), id="debug", marks=pytest.mark.soak),
     ],
 )
@@ -94,7 +98,38 @@ def test_other_memory_is_left_alone(seen):
     assert seen["unmarked", "on"] == {"dropped_pages": 0, "nonzero_words": 0, "done": 1}
 
 
+def test_evicted_extents_keep_no_page_table(seen):
+    on, off = seen["tables", "on"], seen["tables", "off"]
+    for step in ["tables_with_data", "tables_after_advice", "tables_half_cleared"]:
+        assert on[step] < 16 < 256 <= off[step]
+    assert on["sum"] == on["swapped_pages"] == 256
+    assert on["swapped_after_munmap"] == 0
+
+
+def test_nor_one_in_kvm(seen):
+    on, off = seen["guest", "on"], seen["guest", "off"]
+    assert on["kvm_tables"] < 64 < 192 < off["kvm_tables"]
+    assert on["sum"] == off["sum"] == 3 * 256
+
+
+def test_every_way_to_folded_memory_finds_its_data(seen):
+    for arm, folded in [("on", len(WAYS)), ("off", 0)]:
+        wrong = dict.fromkeys(WAYS, 0)
+        assert seen["folds", arm] == {**wrong, "ways_that_met_a_fold": folded, "done": 1}
+
+
+def test_a_core_dump_has_what_was_folded(seen):
+    if "pages_found" not in seen["dump", "on"]:
+        pytest.skip("this kernel has no CONFIG_COREDUMP")
+    assert seen["dump", "on"]["pages_found"] == seen["dump", "off"]["pages_found"] == 24
+
+
+def test_no_swap_slot_leaks(seen):
+    assert seen["setup", "on"]["swapoff"] == 0
+
+
 def test_no_write_is_lost_in_a_race_with_eviction(seen):
     stress = seen["stress", "on"]
     assert stress["errors"] == 0
     assert min(stress["checks"], stress["dropped_pages"], stress["split_folios"]) > 0
+    assert stress["unfolded_tables"] > 0

@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/reboot.h>
@@ -32,6 +31,10 @@ static const struct scenario {
 	{ "backstop", backstop },
 	{ "pinned", pinned },
 	{ "unmarked", unmarked },
+	{ "tables", tables },
+	{ "guest", guest },
+	{ "folds", folds },
+	{ "dump", dump },
 	{ "stress", stress },
 };
 
@@ -47,6 +50,11 @@ void check(bool ok, const char *what)
 	}
 }
 
+int opt_in(void)
+{
+	return prctl(PR_SET_ZBIT, WINDOW, 0, 0, 0);
+}
+
 bool opted_in(void)
 {
 	return !strcmp(arm, "on");
@@ -57,46 +65,17 @@ void report(const char *name, long value)
 	printf("@ %s %s %s %ld\n", scenario, arm, name, value);
 }
 
-char *map_marked(size_t size)
-{
-	char *p = mmap(NULL, size + EXTENT, PROT_READ | PROT_WRITE,
-		       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-	must(p != MAP_FAILED);
-	p += -(uintptr_t)p % EXTENT;
-	must(!madvise(p, size, MADV_HUGEPAGE));
-	must(!madvise(p, size, MADV_DONTFORK));
-	return p;
-}
-
-long counter(const char *path, const char *name)
-{
-	FILE *file = fopen(path, "r");
-	size_t length = strlen(name);
-	char line[256];
-	long value = -1;
-
-	must(file);
-	while (fgets(line, sizeof(line), file)) {
-		if (!strncmp(line, name, length) && strchr(": ", line[length]))
-			value = atol(line + length + 1);
-	}
-	fclose(file);
-	must(value >= 0);
-	return value;
-}
-
 static void start_swap(void)
 {
 	static uint32_t header[PAGE / 4];
-	int fd = open("/dev/vda", O_WRONLY);
+	int fd = open(SWAP, O_WRONLY);
 
 	must(fd >= 0);
 	header[256] = 1;
 	header[257] = lseek(fd, 0, SEEK_END) / PAGE - 1;
 	memcpy((char *)header + PAGE - 10, "SWAPSPACE2", 10);
 	must(pwrite(fd, header, PAGE, 0) == PAGE && !fsync(fd) && !close(fd));
-	must(!swapon("/dev/vda", 0));
+	must(!swapon(SWAP, 0));
 }
 
 static void set(const char *path, const char *value)
@@ -110,7 +89,7 @@ static void set(const char *path, const char *value)
 static void spawn(const char *name, bool zbit)
 {
 	if (!fork()) {
-		must(!zbit || !prctl(PR_SET_ZBIT, WINDOW, 0, 0, 0));
+		must(!zbit || !opt_in());
 		execl("/init", "init", name, zbit ? "on" : "off", NULL);
 		exit(1);
 	}
@@ -143,12 +122,14 @@ int main(int argc, char **argv)
 	start_swap();
 	report("tiny_window_refused",
 	       prctl(PR_SET_ZBIT, ZBIT_MIN_WINDOW - 1, 0, 0, 0) && errno == EINVAL);
-	report("done", 1);
 
 	for (size_t i = 0; i < NR_SCENARIOS; i++) {
 		spawn(scenarios[i].name, true);
 		if (scenarios[i].run != stress)
 			spawn(scenarios[i].name, false);
 	}
+	/* This never returns if a slot has leaked. */
+	report("swapoff", swapoff(SWAP));
+	report("done", 1);
 	return reboot(RB_POWER_OFF);
 }

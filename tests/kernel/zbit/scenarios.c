@@ -18,16 +18,6 @@ static void touch(char *memory, size_t size)
 		__atomic_store_n(memory + offset, 0, __ATOMIC_RELAXED);
 }
 
-static long status_pages(const char *name)
-{
-	return counter("/proc/self/status", name) / 4;
-}
-
-static long events(const char *name)
-{
-	return counter("/proc/vmstat", name);
-}
-
 static long count_nonzero(const char *memory, size_t size)
 {
 	const long *word = (const long *)memory;

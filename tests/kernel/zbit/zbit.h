@@ -10,24 +10,36 @@
 #define MIB	(1UL << 20)
 #define EXTENT	(2 * MIB)
 #define WINDOW	(16 * MIB)
+#define SWAP	"/dev/vda"
 
 /* Ends the scenario, which then lacks its "done" line, if a call failed. */
 #define must(ok) check(ok, #ok)
 
 void check(bool ok, const char *what);
+int opt_in(void);
 bool opted_in(void);
 void report(const char *name, long value);
 
-/* Aligned to an extent, and marked as QEMU marks a guest's RAM. */
+/* Aligned to an extent. */
+char *map_plain(size_t size);
+/* That, and marked as QEMU marks a guest's RAM. */
 char *map_marked(size_t size);
+/* Pushes all that has been faulted in through the window, and the folding after it. */
+void cycle_window(void);
 /* A counter from a file in /proc, in that file's unit. */
 long counter(const char *path, const char *name);
+long status_pages(const char *name);
+long events(const char *name);
 
 void stream(void);
 void mixed(void);
 void backstop(void);
 void pinned(void);
 void unmarked(void);
+void tables(void);
+void guest(void);
+void folds(void);
+void dump(void);
 void stress(void);
 
 #endif

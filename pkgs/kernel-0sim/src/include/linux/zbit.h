@@ -29,6 +29,10 @@ void zbit_evict(struct mm_struct *mm);
 bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page);
 enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 				       struct list_head *list);
+int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end);
+int __zbit_unfold_swap(struct mm_struct *mm, unsigned long start,
+		       unsigned long end, unsigned int type);
+void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
 
 static inline void zbit_mm_init(struct mm_struct *mm)
 {
@@ -63,6 +67,26 @@ static inline enum zbit_verdict zbit_reclaim_folio(struct folio *folio,
 	return __zbit_reclaim_folio(folio, list);
 }
 
+static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,
+			      unsigned long end)
+{
+	return vma_is_zbit(vma) ? __zbit_unfold(vma->vm_mm, start, end) : 0;
+}
+
+static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type)
+{
+	if (!vma_is_zbit(vma))
+		return 0;
+	return __zbit_unfold_swap(vma->vm_mm, vma->vm_start, vma->vm_end, type);
+}
+
+static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
+			    unsigned long end)
+{
+	if (vma_is_zbit(vma))
+		__zbit_zap(vma->vm_mm, start, end);
+}
+
 /* Runs on the way to user or guest mode, with no lock held. */
 static inline void zbit_handle_notify_resume(void)
 {
@@ -87,10 +111,28 @@ static inline void zbit_mm_exit(struct mm_struct *mm) {}
 static inline void zbit_handle_notify_resume(void) {}
 static inline void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 				   unsigned int nr_pages) {}
+static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
+			    unsigned long end) {}
+
+static inline bool mm_is_zbit(struct mm_struct *mm)
+{
+	return false;
+}
 
 static inline bool vma_is_zbit(struct vm_area_struct *vma)
 {
 	return false;
+}
+
+static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,
+			      unsigned long end)
+{
+	return 0;
+}
+
+static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type)
+{
+	return 0;
 }
 
 static inline bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw,

@@ -1,3 +1,3 @@
 # SPDX-License-Identifier: GPL-2.0-only
 
-obj-y := core.o drop.o evict.o
+obj-y := core.o drop.o evict.o fold.o

@@ -6,20 +6,23 @@
  * zero page when it sees one, but still spends a slot, a PTE and their
  * bookkeeping on it. zbit unmaps it instead, so that the next fault supplies a
  * fresh one (drop.c). It also has the faulting task evict the oldest memory, so
- * that reclaim keeps pace with any rate of faults (evict.c). The price is one
- * scan of each evicted page, and a policy that knows little about recency.
+ * that reclaim keeps pace with any rate of faults (evict.c), and then frees its
+ * page tables (fold.c). The price is one scan of each evicted page, and a
+ * policy that knows little about recency.
  *
  * This file is the opt-in. A process opts in with prctl(), and stays opted in
  * across execve(), so that a launcher can do it for a program that has never
  * heard of zbit. Its zbit memory is then whatever it marks both MADV_HUGEPAGE
  * and MADV_DONTFORK, which is how QEMU marks a guest's RAM.
  */
+#include <linux/export.h>
 #include <linux/sched.h>
 #include <linux/slab.h>
 
 #include "zbit.h"
 
 DEFINE_STATIC_KEY_FALSE(zbit_used);
+EXPORT_SYMBOL_GPL(zbit_used);
 
 static struct zbit *zbit_alloc(unsigned long window)
 {
@@ -31,6 +34,8 @@ static struct zbit *zbit_alloc(unsigned long window)
 	zbit->window = window;
 	INIT_LIST_HEAD(&zbit->fifo);
 	xa_init_flags(&zbit->extents, XA_FLAGS_ACCOUNT);
+	INIT_LIST_HEAD(&zbit->evicted);
+	xa_init_flags(&zbit->folds, XA_FLAGS_ACCOUNT);
 	return zbit;
 }
 
@@ -72,16 +77,17 @@ int zbit_execve(struct mm_struct *mm)
 
 void zbit_mm_exit(struct mm_struct *mm)
 {
-	struct zbit_extent *extent, *next;
 	struct zbit *zbit = mm->zbit;
+	unsigned long index = 0;
 
 	if (!zbit)
 		return;
 
-	list_for_each_entry_safe(extent, next, &zbit->fifo, node) {
-		kfree(extent);
-		cond_resched();
-	}
+	/* A failed insertion can leave empty nodes, so not xa_empty(). */
+	WARN_ON_ONCE(xa_find(&zbit->folds, &index, ULONG_MAX, XA_PRESENT));
+	xa_destroy(&zbit->folds);
+	zbit_free_extents(&zbit->evicted);
+	zbit_free_extents(&zbit->fifo);
 	xa_destroy(&zbit->extents);
 	kfree(zbit);
 }

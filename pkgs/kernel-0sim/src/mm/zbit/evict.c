@@ -22,7 +22,20 @@
 #include "../internal.h"
 #include "zbit.h"
 
-#define ZBIT_GFP	(GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN)
+/* An extent of small pages has a PTE table here, and one in a secondary MMU. */
+#define ZBIT_TABLE_PAGES	2
+/* Folding stops all other faults, so it waits for this many extents. */
+#define ZBIT_FOLD_BATCH		16
+
+void zbit_free_extents(struct list_head *extents)
+{
+	struct zbit_extent *extent, *next;
+
+	list_for_each_entry_safe(extent, next, extents, node) {
+		kfree(extent);
+		cond_resched();
+	}
+}
 
 static bool zbit_over_window(struct zbit *zbit)
 {
@@ -67,6 +80,8 @@ static void zbit_queue(struct zbit *zbit, unsigned long index,
 	xa_lock(&zbit->extents);
 	extent = zbit_get_extent(zbit, index);
 	if (extent) {
+		if (!extent->nr_pages)
+			nr_pages = umax(nr_pages, ZBIT_TABLE_PAGES + 1);
 		nr_pages = umin(nr_pages, HPAGE_PMD_NR - extent->nr_pages);
 		extent->nr_pages += nr_pages;
 		WRITE_ONCE(zbit->resident, zbit->resident + nr_pages);
@@ -170,17 +185,59 @@ static const struct mm_walk_ops zbit_isolate_ops = {
 	.walk_lock = PGWALK_RDLOCK,
 };
 
-static void zbit_reclaim_extent(struct mm_struct *mm, unsigned long addr)
+/* A hint. Only the mmap lock keeps the upper tables from being freed. */
+static bool zbit_has_table(struct mm_struct *mm, unsigned long addr)
 {
-	LIST_HEAD(list);
+	bool has_table = false;
+	pmd_t *pmd;
 
 	if (mmap_read_lock_killable(mm))
-		return;
-	walk_page_range(mm, addr, addr + PMD_SIZE, &zbit_isolate_ops, &list);
+		return false;
+	pmd = vma_lookup(mm, addr) ? mm_find_pmd(mm, addr) : NULL;
+	if (pmd)
+		has_table = !pmd_none(pmdp_get_lockless(pmd));
 	mmap_read_unlock(mm);
+	return has_table;
+}
+
+/* Take over an evicted extent, and fold it along with the rest of its batch. */
+static void zbit_fold_later(struct mm_struct *mm, struct zbit_extent *extent)
+{
+	struct zbit *zbit = READ_ONCE(mm->zbit);
+	LIST_HEAD(batch);
+
+	xa_lock(&zbit->extents);
+	list_add_tail(&extent->node, &zbit->evicted);
+	if (++zbit->nr_evicted == ZBIT_FOLD_BATCH) {
+		list_splice_init(&zbit->evicted, &batch);
+		zbit->nr_evicted = 0;
+	}
+	xa_unlock(&zbit->extents);
+
+	if (!list_empty(&batch)) {
+		zbit_fold_extents(mm, &batch);
+		zbit_free_extents(&batch);
+	}
+}
+
+/* Consumes @extent. */
+static void zbit_reclaim_extent(struct mm_struct *mm, struct zbit_extent *extent)
+{
+	unsigned long addr = extent->index << PMD_SHIFT;
+	LIST_HEAD(list);
+
+	if (!mmap_read_lock_killable(mm)) {
+		walk_page_range(mm, addr, addr + PMD_SIZE, &zbit_isolate_ops, &list);
+		mmap_read_unlock(mm);
+	}
 
 	reclaim_pages(&list);
 	count_vm_event(ZBIT_EVICTED_EXTENTS);
+
+	if (zbit_has_table(mm, addr))
+		zbit_fold_later(mm, extent);
+	else
+		kfree(extent);
 }
 
 /*
@@ -222,10 +279,10 @@ void zbit_evict(struct mm_struct *mm)
 		if (chances && zbit_extent_in_use(mm, extent)) {
 			chances--;
 			zbit_queue(zbit, extent->index, extent->nr_pages);
+			kfree(extent);
 		} else {
-			zbit_reclaim_extent(mm, extent->index << PMD_SHIFT);
+			zbit_reclaim_extent(mm, extent);
 		}
-		kfree(extent);
 		cond_resched();
 	}
 }

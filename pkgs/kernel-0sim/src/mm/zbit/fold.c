@@ -1,0 +1,358 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Folding the page tables of evicted extents.
+ *
+ * A PTE table costs a 512th of what it maps, even if it is empty. So the table
+ * of an extent with nothing resident is freed, and its swap entries, if any,
+ * move to a fold: a bitmap of the pages that have one, and the entries, packed.
+ *
+ * That breaks the rule that an empty PMD entry means an empty extent, and code
+ * that relied on it would hand out zeros in place of data. Two invariants keep
+ * the code that has to know small:
+ *
+ * - A fold lies wholly inside one VMA of zbit memory. Whatever splits a VMA,
+ *   changes its attributes or moves it, unfolds the range first. The few things
+ *   that only other memory goes through, such as fork(), never meet a fold.
+ * - The PMD entry of a fold is empty. Whatever fills such an entry in or looks
+ *   for swap entries unfolds it first, or refuses zbit memory. Only a zap takes
+ *   entries straight out of a fold.
+ *
+ * Folds are made only under the mmap and VMA write locks, so to a holder of
+ * either read lock an extent that has no fold stays so. A fold changes or goes
+ * under the xa_lock of zbit->folds, inside which the PMD lock nests.
+ */
+#include <linux/ksm.h>
+#include <linux/mmu_notifier.h>
+#include <linux/rmap.h>
+#include <linux/sched/signal.h>
+#include <linux/slab.h>
+#include <linux/swap.h>
+#include <linux/swapops.h>
+
+#include <asm/pgalloc.h>
+#include <asm/tlb.h>
+
+#include "../internal.h"
+#include "zbit.h"
+
+/**
+ * struct zbit_fold - a PTE table that holds only swap entries
+ * @swapped: which of its PTEs hold one
+ * @ptes: those PTEs, in order
+ */
+struct zbit_fold {
+	DECLARE_BITMAP(swapped, PTRS_PER_PTE);
+	pte_t ptes[];
+};
+
+/* kmalloc() would round a larger fold up to the size of the table. */
+#define ZBIT_FOLD_MAX	((PAGE_SIZE / 2 - sizeof(struct zbit_fold)) / sizeof(pte_t))
+
+static bool pte_is_swapped(pte_t pte)
+{
+	return is_swap_pte(pte) && !non_swap_entry(pte_to_swp_entry(pte));
+}
+
+/*
+ * Count the swap entries of a table. Fails if it holds anything else but the
+ * shared zero page. Otherwise no rmap walk has a reason to change the table, so
+ * that it stays as it is for as long as the caller keeps its write locks.
+ */
+static int zbit_count_swapped(struct mm_struct *mm, pmd_t *pmd,
+			      unsigned long addr)
+{
+	int i, nr_swapped = 0;
+	spinlock_t *ptl;
+	pte_t *table;
+
+	table = pte_offset_map_lock(mm, pmd, addr, &ptl);
+	if (!table)
+		return -ENOENT;
+
+	for (i = 0; i < PTRS_PER_PTE; i++) {
+		pte_t pte = ptep_get(table + i);
+
+		if (pte_none(pte))
+			continue;
+
+		if (pte_is_swapped(pte)) {
+			nr_swapped++;
+		} else if (!pte_present(pte) || !is_zero_pfn(pte_pfn(pte))) {
+			nr_swapped = -EBUSY;
+			break;
+		}
+	}
+	pte_unmap_unlock(table, ptl);
+	return nr_swapped;
+}
+
+static struct zbit_fold *zbit_add_fold(struct zbit *zbit, unsigned long addr,
+				       unsigned int nr_swapped)
+{
+	struct zbit_fold *fold;
+
+	fold = kzalloc(struct_size(fold, ptes, nr_swapped), ZBIT_GFP);
+	if (fold && xa_insert(&zbit->folds, addr >> PMD_SHIFT, fold, ZBIT_GFP)) {
+		kfree(fold);
+		return NULL;
+	}
+	return fold;
+}
+
+/* Move a table's swap entries to @fold, which is NULL if it has none. */
+static void zbit_empty_table(struct mm_struct *mm, pmd_t *pmd,
+			     unsigned long addr, struct zbit_fold *fold)
+{
+	unsigned int i, n = 0;
+	spinlock_t *ptl;
+	pte_t *table;
+
+	table = pte_offset_map_lock(mm, pmd, addr, &ptl);
+
+	/* A later zap finds no table here, and would not wait for reclaim. */
+	flush_tlb_batched_pending(mm);
+
+	for (i = 0; i < PTRS_PER_PTE; i++, addr += PAGE_SIZE) {
+		pte_t pte = ptep_get(table + i);
+
+		if (pte_present(pte)) {
+			ptep_get_and_clear(mm, addr, table + i);
+			ksm_might_unmap_zero_page(mm, pte);
+		} else if (!pte_none(pte)) {
+			__set_bit(i, fold->swapped);
+			fold->ptes[n++] = pte;
+		}
+	}
+	pte_unmap_unlock(table, ptl);
+}
+
+/* Excludes the same walkers as free_pgtables(), and frees in the same way. */
+static void zbit_free_table(struct mmu_gather *tlb, struct vm_area_struct *vma,
+			    pmd_t *pmd, unsigned long addr)
+{
+	struct mm_struct *mm = vma->vm_mm;
+	pgtable_t table;
+	spinlock_t *ptl;
+
+	if (vma->anon_vma)
+		anon_vma_lock_write(vma->anon_vma);
+	ptl = pmd_lock(mm, pmd);
+	table = pmd_pgtable(pmdp_get(pmd));
+	pmd_clear(pmd);
+	spin_unlock(ptl);
+	if (vma->anon_vma)
+		anon_vma_unlock_write(vma->anon_vma);
+
+	/* For the zero pages. */
+	tlb_flush_pte_range(tlb, addr, PMD_SIZE);
+	pte_free_tlb(tlb, table, addr);
+	mm_dec_nr_ptes(mm);
+	count_vm_event(ZBIT_FREED_TABLES);
+}
+
+static void zbit_fold_extent(struct mmu_gather *tlb, unsigned long addr)
+{
+	struct mm_struct *mm = tlb->mm;
+	struct vm_area_struct *vma = vma_lookup(mm, addr);
+	struct mmu_notifier_range range;
+	struct zbit_fold *fold = NULL;
+	int nr_swapped;
+	pmd_t *pmd;
+
+	if (!vma || !vma_is_zbit(vma) || vma->vm_end - addr < PMD_SIZE)
+		return;
+
+	vma_start_write(vma);
+	pmd = mm_find_pmd(mm, addr);
+	nr_swapped = pmd ? zbit_count_swapped(mm, pmd, addr) : -ENOENT;
+	if (nr_swapped < 0)
+		return;
+
+	if (nr_swapped && nr_swapped <= ZBIT_FOLD_MAX)
+		fold = zbit_add_fold(mm->zbit, addr, nr_swapped);
+
+	/* Even if our table stays, this lets a secondary MMU free its own. */
+	mmu_notifier_range_init(&range, MMU_NOTIFY_CLEAR, 0, mm, addr,
+				addr + PMD_SIZE);
+	mmu_notifier_invalidate_range_start(&range);
+	if (fold || !nr_swapped) {
+		zbit_empty_table(mm, pmd, addr, fold);
+		zbit_free_table(tlb, vma, pmd, addr);
+	}
+	mmu_notifier_invalidate_range_end(&range);
+}
+
+/**
+ * zbit_fold_extents() - free the page tables of extents with nothing resident
+ * @mm: the address space
+ * @extents: the candidates
+ *
+ * Context: Takes the mmap lock for writing.
+ */
+void zbit_fold_extents(struct mm_struct *mm, struct list_head *extents)
+{
+	struct zbit_extent *extent;
+	struct mmu_gather tlb;
+
+	if (mmap_write_lock_killable(mm))
+		return;
+
+	tlb_gather_mmu(&tlb, mm);
+	list_for_each_entry(extent, extents, node)
+		zbit_fold_extent(&tlb, extent->index << PMD_SHIFT);
+	/* Before the unlock, so that no fault can meet a stale TLB entry. */
+	tlb_finish_mmu(&tlb);
+
+	mmap_write_unlock(mm);
+}
+
+static int zbit_unfold_extent(struct mm_struct *mm, unsigned long index)
+{
+	struct xarray *folds = &mm->zbit->folds;
+	pgtable_t table = pte_alloc_one(mm);
+	struct zbit_fold *fold;
+	unsigned int i, n = 0;
+
+	if (!table)
+		return -ENOMEM;
+
+	xa_lock(folds);
+	fold = xa_load(folds, index);
+	if (fold) {
+		pte_t *ptes = page_address(table);
+
+		for_each_set_bit(i, fold->swapped, PTRS_PER_PTE)
+			set_pte(ptes + i, fold->ptes[n++]);
+		pmd_install(mm, mm_find_pmd(mm, index << PMD_SHIFT), &table);
+		WARN_ONCE(table, "zbit: a folded extent was populated, and its data is lost\n");
+
+		/* Whoever finds the fold gone must find the table. */
+		smp_wmb();
+		__xa_erase(folds, index);
+		count_vm_event(ZBIT_UNFOLDED_TABLES);
+	}
+	xa_unlock(folds);
+
+	if (table)
+		pte_free(mm, table);
+	else	/* Only what goes through the window is folded again. */
+		zbit_note_fault(mm, index << PMD_SHIFT, 0);
+	kfree(fold);
+	return 0;
+}
+
+/**
+ * __zbit_unfold() - bring back the page tables that map any part of a range
+ * @mm: the address space, with its mmap lock or the range's VMA lock held
+ * @start: the first address
+ * @end: the address after the last
+ *
+ * Return: 0, or -ENOMEM with some of the range still folded.
+ */
+int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end)
+{
+	unsigned long index, last = (end - 1) >> PMD_SHIFT;
+	struct zbit_fold *fold;
+
+	xa_for_each_range(&mm->zbit->folds, index, fold, start >> PMD_SHIFT, last) {
+		if (zbit_unfold_extent(mm, index))
+			return -ENOMEM;
+		cond_resched();
+	}
+
+	/* Pairs with smp_wmb() in zbit_unfold_extent(). */
+	smp_rmb();
+	return 0;
+}
+
+static bool zbit_fold_uses(struct xarray *folds, unsigned long index,
+			   unsigned int type)
+{
+	struct zbit_fold *fold;
+	unsigned int n;
+	bool uses = false;
+
+	xa_lock(folds);
+	fold = xa_load(folds, index);
+	n = fold ? bitmap_weight(fold->swapped, PTRS_PER_PTE) : 0;
+	while (n-- && !uses)
+		uses = swp_type(pte_to_swp_entry(fold->ptes[n])) == type;
+	xa_unlock(folds);
+	return uses;
+}
+
+/* As __zbit_unfold(), but only the tables that have an entry of swap @type. */
+int __zbit_unfold_swap(struct mm_struct *mm, unsigned long start,
+		       unsigned long end, unsigned int type)
+{
+	unsigned long index, last = (end - 1) >> PMD_SHIFT;
+	struct xarray *folds = &mm->zbit->folds;
+	struct zbit_fold *fold;
+
+	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
+		if (zbit_fold_uses(folds, index, type) && zbit_unfold_extent(mm, index))
+			return -ENOMEM;
+		cond_resched();
+	}
+
+	/* Pairs with smp_wmb() in zbit_unfold_extent(). */
+	smp_rmb();
+	return 0;
+}
+
+/* Free the swap entries of those pages of a fold that lie in [start, end). */
+static void zbit_zap_extent(struct mm_struct *mm, unsigned long index,
+			    unsigned long start, unsigned long end)
+{
+	struct xarray *folds = &mm->zbit->folds;
+	unsigned int i, n = 0, kept = 0;
+	struct zbit_fold *fold;
+
+	lockdep_assert_held(&folds->xa_lock);
+
+	fold = xa_load(folds, index);
+	if (!fold)
+		return;
+
+	for_each_set_bit(i, fold->swapped, PTRS_PER_PTE) {
+		unsigned long addr = (index << PMD_SHIFT) + i * PAGE_SIZE;
+		pte_t pte = fold->ptes[n++];
+
+		if (addr < start || addr >= end) {
+			fold->ptes[kept++] = pte;
+		} else {
+			__clear_bit(i, fold->swapped);
+			free_swap_and_cache(pte_to_swp_entry(pte));
+		}
+	}
+	add_mm_counter(mm, MM_SWAPENTS, -(long)(n - kept));
+
+	if (!kept)
+		kfree(__xa_erase(folds, index));
+}
+
+/**
+ * __zbit_zap() - discard the folded pages of a range
+ * @mm: the address space, with its mmap lock held
+ * @start: the first address
+ * @end: the address after the last
+ *
+ * Call it before zapping the page tables, to which a fault may move a fold's
+ * entries at any time. It does not allocate, for the sake of the OOM reaper.
+ */
+void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end)
+{
+	unsigned long index, last = (end - 1) >> PMD_SHIFT;
+	struct xarray *folds = &mm->zbit->folds;
+	struct zbit_fold *fold;
+
+	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
+		xa_lock(folds);
+		zbit_zap_extent(mm, index, start, end);
+		xa_unlock(folds);
+		cond_resched();
+	}
+
+	/* Pairs with smp_wmb() in zbit_unfold_extent(). */
+	smp_rmb();
+}

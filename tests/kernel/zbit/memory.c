@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* Mapping memory, and reading the kernel's account of it. */
+#define _GNU_SOURCE
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "zbit.h"
+
+char *map_plain(size_t size)
+{
+	char *p = mmap(NULL, size + EXTENT, PROT_READ | PROT_WRITE,
+		       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	must(p != MAP_FAILED);
+	return p + -(uintptr_t)p % EXTENT;
+}
+
+char *map_marked(size_t size)
+{
+	char *p = map_plain(size);
+
+	must(!madvise(p, size, MADV_HUGEPAGE));
+	must(!madvise(p, size, MADV_DONTFORK));
+	return p;
+}
+
+void cycle_window(void)
+{
+	size_t size = WINDOW + 24 * EXTENT;
+	char *filler = map_marked(size);
+
+	for (size_t offset = 0; offset < size; offset += EXTENT)
+		filler[offset] = 1;
+	must(!munmap(filler, size));
+}
+
+long counter(const char *path, const char *name)
+{
+	FILE *file = fopen(path, "r");
+	size_t length = strlen(name);
+	char line[256];
+	long value = -1;
+
+	must(file);
+	while (fgets(line, sizeof(line), file)) {
+		if (!strncmp(line, name, length) && strchr(": ", line[length]))
+			value = atol(line + length + 1);
+	}
+	fclose(file);
+	must(value >= 0);
+	return value;
+}
+
+long status_pages(const char *name)
+{
+	return counter("/proc/self/status", name) / 4;
+}
+
+long events(const char *name)
+{
+	return counter("/proc/vmstat", name);
+}
