@@ -1,5 +1,6 @@
 """`0sim check`, and what the appliance's commands say on a machine that is not one."""
 
+import json
 import os
 
 import pytest
@@ -23,7 +24,7 @@ def test_the_example_in_the_manual_is_accepted_as_windows_would_save_it(zerosim)
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (b"[targets.big]\nmemory = '9T'", 'a.toml: target "big": a target of 9T cannot work'),
+        (b"[targets.big]\nmemory = '1P'", 'a.toml: target "big": a target of 1P cannot work'),
         (b"\n\nmemory: 1T", "a.toml: line 3: "),
         (b"# \xe9", "a.toml: it is not in UTF-8"),
         (b"#" * (5 << 20), "a.toml: it is larger than 4M"),
@@ -42,8 +43,7 @@ def test_a_file_that_is_missing_is_named(zerosim):
     assert (status, error.startswith("0sim: absent.toml: No such file")) == (2, True), error
 
 
-def test_status_needs_an_appliance(zerosim):
+def test_status_needs_no_appliance(zerosim):
     if os.path.exists("/run/zerosim/targets"):
         pytest.skip("this machine is an appliance")
-    done = zerosim.call("status")
-    assert (done.returncode, done.stderr) == (2, b"0sim: this machine is not a 0sim appliance\n")
+    assert json.loads(zerosim.output("status", "--json"))["targets"] == []
