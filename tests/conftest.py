@@ -46,6 +46,11 @@ def debug_kernel():
 
 
 @pytest.fixture(scope="session")
+def distribution_kernel():
+    return built("ZEROSIM_TEST_DISTRIBUTION_KERNEL", BUILD / "distribution/bzImage")
+
+
+@pytest.fixture(scope="session")
 def program():
     return built("ZEROSIM_TEST_PROGRAM", BUILD / "bin/0sim")
 

@@ -14,10 +14,10 @@ NODES = tomllib.loads((ROOT / "tests/appliance/nodes.toml").read_text())
 @pytest.fixture(scope="session")
 def boot(platform_kernel, lib, tmp_path_factory):
     @contextlib.contextmanager
-    def boot(name, **changes):
+    def boot(name, kernel=platform_kernel, **changes):
         root, folder = BUILD / "node/root.squashfs", tmp_path_factory.mktemp(name)
         assert root.exists(), "run make node"
-        node = EmbeddedNode(NODES[name] | changes, platform_kernel, root, lib, folder)
+        node = EmbeddedNode(NODES[name] | changes, kernel, root, lib, folder)
         try:
             node.start()
             yield node

@@ -83,11 +83,11 @@ def test_a_paused_target_stays_so_without_its_guard_and_a_kill_frees_all_it_held
 
 
 @pytest.mark.soak
-def test_a_power_cut_leaves_a_result_that_says_so(boot):
+def test_a_power_cut_leaves_a_result_that_says_so(boot, distribution_kernel):
     mount = (
         "systemctl stop zerosim-target@kept; mount /dev/disk/by-id/virtio-state /var/lib/zerosim"
     )
-    with boot("targets", disks={"swap": 512, "state": 256}) as node:
+    with boot("targets", distribution_kernel, disks={"swap": 512, "state": 256}) as node:
         node.succeed(f"mkfs.ext4 -q /dev/disk/by-id/virtio-state; {mount}")
         node.succeed("systemctl start zerosim-target@kept")
         result = node.wait_for_target("kept")["result"]

@@ -21,6 +21,10 @@
 
 #include "zbit.h"
 
+/* Eviction spares the newest extent, so a window must have room for another. */
+static_assert(ZBIT_MIN_WINDOW >= 2 * PMD_SIZE);
+
+/* Whether any process has ever opted in. KVM looks too, and may be a module. */
 DEFINE_STATIC_KEY_FALSE(zbit_used);
 EXPORT_SYMBOL_GPL(zbit_used);
 
