@@ -32,6 +32,8 @@ echo changed >kept && echo new >/usr/zerosim-test
 cat kept /usr/zerosim-test >"$ZEROSIM_OUT/overlay"
 PATH=${PATH##*:} bash -c 'free -b | head -n 1; ps -o comm= 1; memcached -V' >"$ZEROSIM_OUT/userland"
 cat /sys/devices/system/clocksource/clocksource0/current_clocksource >"$ZEROSIM_OUT/clocksource"
+cksum <script.py >"$ZEROSIM_OUT/cksum"
+cat /proc/sys/kernel/tainted >"$ZEROSIM_OUT/tainted"
 sleep 1000 &
 exit 7
 """
@@ -92,6 +94,14 @@ def test_a_dynamically_linked_program_runs(run):
 
 def test_a_python_script_runs(run):
     assert 400 * MIB < json.loads((run.out / "python").read_text()) <= 512 * MIB
+
+
+def test_the_cpu_offers_nothing_that_it_cannot_do(session):
+    """cksum takes CPUID's word for AVX, and the kernel warns if XSAVE does not add up."""
+    zerosim, run = session
+    here = subprocess.check_output("cksum <script.py", shell=True, cwd=zerosim.cwd)
+    assert (run.out / "cksum").read_bytes() == here
+    assert (run.out / "tainted").read_text() == "0\n"
 
 
 def test_writes_are_seen_in_the_target_and_thrown_away(session):

@@ -76,7 +76,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         scratch_disk: args.scratch_disk.map(|size| size.0.next_multiple_of(MIB)),
         shares: shares(&args.share)?,
         subnet: args.network.then_some(subnet),
-        cpu_features: args.cpu_features.clone(),
+        cpu_features: cpu_features(args, platform.engine, machine),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
         tsc_khz: platform.tsc_khz,
         window,
@@ -91,6 +91,18 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         subnet: target.subnet,
     };
     Ok(Settings { warnings, setup, job: job(args)?, target, platform })
+}
+
+/// KVM in QEMU 7's emulator reports the wrong size for XSAVE's state. A target's kernel then warns
+/// and does without, and a program that trusts CPUID's AVX bit dies of an illegal instruction.
+fn cpu_features(args: &RunArgs, engine: Engine, machine: &Machine) -> Vec<String> {
+    const NEED_XSAVE: [&str; 8] =
+        ["xsave", "xsaveopt", "xgetbv1", "avx", "avx2", "f16c", "fma", "vaes"];
+    let lacks_xsave = engine.is_emulated()
+        && !args.ground_truth
+        && (machine.qemu)().is_some_and(|version| version < (8, 0));
+    let hidden = NEED_XSAVE.iter().filter(|_| lacks_xsave).map(|feature| format!("{feature}=off"));
+    hidden.chain(args.cpu_features.iter().cloned()).collect()
 }
 
 fn choose_platform(
