@@ -269,8 +269,8 @@ in
         type = types.ints.between 1 100;
         default = lib.toInt (kernelParam "zswap.max_pool_percent");
         description = ''
-          The share of RAM that compressed pages may take before they go to swap. zswap's own
-          metadata is not counted, and can be as large again.
+          The share of RAM that compressed pages may take before they go to swap, with zswap's
+          records of them.
         '';
       };
     };

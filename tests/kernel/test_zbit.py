@@ -16,13 +16,14 @@ WAYS = [
     *("mlock", "fork", "swapoff", "userfaultfd", "uffdio_move"),
 ]
 PLATFORM = "zswap.enabled=1 zswap.zpool=ztier zswap.compressor=stride"
+STRESS = "stress_swap=/dev/vda stress_disk=/dev/vdb"
 
 
 @pytest.fixture(
     scope="module",
     params=[
         pytest.param(("platform_kernel", "256M", 60), id="plain"),
-        pytest.param(("debug_kernel", "512M", 180), id="debug", marks=pytest.mark.soak),
+        pytest.param(("debug_kernel", "512M", 1800), id="debug", marks=pytest.mark.soak),
     ],
 )
 def seen(request, tmp_path_factory):
@@ -39,9 +40,9 @@ def seen(request, tmp_path_factory):
         bare.build_init(SOURCES, folder, ["-pthread"]),
         memory=memory,
         cpus=2,
-        append=f"{PLATFORM} no_timer_check stress_seconds={stress_seconds}",
+        append=f"{PLATFORM} no_timer_check {STRESS} stress_seconds={stress_seconds}",
         extra_args=drives,
-        timeout=600 + stress_seconds,
+        timeout=900 + stress_seconds,
     )
     print(console)
     assert not re.search("Call Trace|BUG", console)
@@ -124,6 +125,51 @@ def test_a_core_dump_has_what_was_folded(seen):
     assert seen["dump", "on"]["pages_found"] == seen["dump", "off"]["pages_found"] == 24
 
 
+def test_each_kind_of_table_stays_when_its_part_is_off(seen):
+    for part in ["free_tables", "fold_tables"]:
+        on, off = seen[part, "on"], seen[part, "off"]
+        assert on["tables_with_data"] < 16 < 256 <= off["tables_with_data"]
+        assert on["sum"] == off["sum"] == 256
+    assert seen["fold_tables", "off"]["tables_half_cleared"] < 128 + 16
+    assert seen["free_tables", "off"]["tables_half_cleared"] >= 256
+
+
+def test_a_huge_page_with_data_is_evicted_without_a_split(seen):
+    on, off = seen["sieve", "on"], seen["sieve", "off"]
+    assert on["split_folios"] == 0
+    assert off["split_folios"] >= 4
+    for arm in on, off:
+        assert arm["swapped_pages"] == arm["data_pages"] == arm["nonzero_words"]
+        assert arm["wrong_words"] == 0
+
+
+def test_a_recycled_huge_page_holds_only_zeros(seen):
+    on, off = seen["recycle", "on"], seen["recycle", "off"]
+    assert on["recycled_folios"] > 32
+    assert off["recycled_folios"] == 0
+    assert on["nonzero_words"] == off["nonzero_words"] == 0
+
+
+def test_an_extent_that_is_written_all_over_is_promoted(seen):
+    on, off = seen["promote", "on"], seen["promote", "off"]
+    assert on["faults_to_rewrite"] < 128 < 512 <= off["faults_to_rewrite"]
+    assert (on["promoted_by_rewriting"], off["promoted_by_rewriting"]) == (1, 0)
+    assert on["promoted_by_peeking"] == on["promoted_though_dense"] == 0
+    assert on["nonzero_words"] == off["nonzero_words"] == 1 + 1 + 256
+
+
+def test_zswap_counts_its_records(seen):
+    # A page of one word takes a slot of 8 bytes, and its records 49.
+    on = seen["records", "on"]
+    assert 57 <= on["zswap_bytes"] / on["pages"] < 60
+
+
+def test_and_a_page_in_zswap_has_no_shadow_and_a_small_entry(seen):
+    on, off = seen["records", "on"], seen["records", "off"]
+    assert on["shadow_nodes"] < 16 < on["pages"] / 64 - 16 < off["shadow_nodes"]
+    assert on["unreclaimable_slab_bytes"] / on["pages"] < 48
+
+
 def test_no_swap_slot_leaks(seen):
     assert seen["setup", "on"]["swapoff"] == 0
 
@@ -131,5 +177,6 @@ def test_no_swap_slot_leaks(seen):
 def test_no_write_is_lost_in_a_race_with_eviction(seen):
     stress = seen["stress", "on"]
     assert stress["errors"] == 0
-    assert min(stress["checks"], stress["dropped_pages"], stress["split_folios"]) > 0
-    assert stress["unfolded_tables"] > 0
+    paths = ["zero_pages", "split_folios", "sieved_folios", "recycled_folios"]
+    paths += ["promoted_extents", "unfolded_tables"]
+    assert min(stress["checks"], *(stress[f"zbit_{path}"] for path in paths)) > 0

@@ -33,6 +33,11 @@ impl Install {
         self.find("platform/bzImage")
     }
 
+    /// Only a kernel with modules needs one, and ours has none.
+    pub fn platform_initrd(&self) -> Option<PathBuf> {
+        self.find("platform/initrd").ok()
+    }
+
     pub fn platform_root(&self) -> Result<PathBuf, Refusal> {
         self.find("platform/root.squashfs")
     }

@@ -24,6 +24,7 @@ pub const MAX_SHARES: u64 = 16;
 pub const MIN_WINDOW: u64 = 16 * MIB;
 /// Linux takes 2,047 bytes, and we need some of them.
 pub const MAX_APPEND: usize = 1792;
+pub const MAX_PLATFORM_APPEND: u64 = 1024;
 
 /// What a platform needs for itself and QEMU, with a small window and pool.
 const PLATFORM_BASE: u64 = 384 * MIB;
@@ -241,6 +242,7 @@ mod tests {
             tsc_khz: 1,
             swap: None,
             backing: None,
+            append: String::new(),
         })
     }
 

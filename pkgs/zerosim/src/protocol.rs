@@ -71,6 +71,8 @@ pub struct Sample {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PlatformMemory {
     pub platform_peak_bytes: u64,
+    #[serde(default)]
+    pub overhead_peak_bytes: u64,
     pub pool_peak_bytes: u64,
     pub evicted_extents: u64,
     pub dropped_bytes: u64,

@@ -97,6 +97,9 @@ pub struct Platform {
     pub swap: Option<Swap>,
     /// The folder that holds such a platform's disk.
     pub backing: Option<OsString>,
+    /// The user's part of such a platform's kernel command line.
+    #[serde(default)]
+    pub append: String,
 }
 
 impl Platform {

@@ -25,6 +25,8 @@
 static const struct scenario {
 	const char *name;
 	void (*run)(void);
+	/* If set, the control opts in too, and has only this part turned off. */
+	const char *part;
 } scenarios[] = {
 	{ "stream", stream },
 	{ "mixed", mixed },
@@ -35,6 +37,12 @@ static const struct scenario {
 	{ "guest", guest },
 	{ "folds", folds },
 	{ "dump", dump },
+	{ "sieve", sieve, PARTS "sieve" },
+	{ "recycle", recycle, PARTS "recycle" },
+	{ "promote", promote, PARTS "promote" },
+	{ "free_tables", tables, PARTS "free_tables" },
+	{ "fold_tables", tables, PARTS "fold_tables" },
+	{ "records", records },
 	{ "stress", stress },
 };
 
@@ -78,7 +86,7 @@ static void start_swap(void)
 	must(!swapon(SWAP, 0));
 }
 
-static void set(const char *path, const char *value)
+void set(const char *path, const char *value)
 {
 	FILE *file = fopen(path, "w");
 
@@ -86,14 +94,18 @@ static void set(const char *path, const char *value)
 }
 
 /* Opts in as the launcher does: between fork and exec. */
-static void spawn(const char *name, bool zbit)
+static void spawn(const struct scenario *which, bool on)
 {
+	if (which->part)
+		set(which->part, on ? "Y" : "N");
 	if (!fork()) {
-		must(!zbit || !opt_in());
-		execl("/init", "init", name, zbit ? "on" : "off", NULL);
+		must(!(on || which->part) || !opt_in());
+		execl("/init", "init", which->name, on ? "on" : "off", NULL);
 		exit(1);
 	}
 	wait(NULL);
+	if (which->part)
+		set(which->part, "Y");
 }
 
 int main(int argc, char **argv)
@@ -124,9 +136,9 @@ int main(int argc, char **argv)
 	       prctl(PR_SET_ZBIT, ZBIT_MIN_WINDOW - 1, 0, 0, 0) && errno == EINVAL);
 
 	for (size_t i = 0; i < NR_SCENARIOS; i++) {
-		spawn(scenarios[i].name, true);
+		spawn(&scenarios[i], true);
 		if (scenarios[i].run != stress)
-			spawn(scenarios[i].name, false);
+			spawn(&scenarios[i], false);
 	}
 	/* This never returns if a slot has leaked. */
 	report("swapoff", swapoff(SWAP));

@@ -36,6 +36,16 @@ void cycle_window(void)
 	must(!munmap(filler, size));
 }
 
+long count_nonzero(const char *memory, size_t size)
+{
+	const long *word = (const long *)memory;
+	long count = 0;
+
+	for (size_t i = 0; i < size / sizeof(*word); i++)
+		count += word[i] != 0;
+	return count;
+}
+
 long counter(const char *path, const char *name)
 {
 	FILE *file = fopen(path, "r");

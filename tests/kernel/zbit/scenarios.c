@@ -18,16 +18,6 @@ static void touch(char *memory, size_t size)
 		__atomic_store_n(memory + offset, 0, __ATOMIC_RELAXED);
 }
 
-static long count_nonzero(const char *memory, size_t size)
-{
-	const long *word = (const long *)memory;
-	long count = 0;
-
-	for (size_t i = 0; i < size / sizeof(*word); i++)
-		count += word[i] != 0;
-	return count;
-}
-
 /* There is room for all of it, so only the FIFO has a reason to evict. */
 void stream(void)
 {

@@ -4,14 +4,21 @@
  * that it last wrote to each page, which is mostly zero, so that pages and whole
  * extents keep becoming fit to drop just as they are written again. A stream of
  * zeros keeps the window moving, so that their page tables keep being folded.
+ *
+ * The environment names a swap device that is in use (stress_swap), a scratch
+ * disk (stress_disk) and a duration (stress_seconds).
  */
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/swap.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -25,10 +32,12 @@
 /* Few, so that an extent is often all zero. */
 #define SPOTS		3
 #define SHARED		4
+#define SECTOR		512
 #define DISK_WORD	0x5a5a5a5a5a5a5a5aL
 
 static char *memory, *shared;
-static int disk;
+static const char *swap;
+static int disk, uffd;
 static time_t deadline;
 static long checks, errors;
 
@@ -45,11 +54,72 @@ static long microseconds(void)
 	return now.tv_nsec / 1000;
 }
 
-static void expect(long *word, long value)
+static void count_check(bool ok)
 {
 	__atomic_add_fetch(&checks, 1, __ATOMIC_RELAXED);
-	if (__atomic_load_n(word, __ATOMIC_RELAXED) != value)
+	if (!ok)
 		__atomic_add_fetch(&errors, 1, __ATOMIC_RELAXED);
+}
+
+static void expect(long *word, long value)
+{
+	count_check(__atomic_load_n(word, __ATOMIC_RELAXED) == value);
+}
+
+/* The first word of the first page, the last of the last, and one between. */
+static size_t spot_offset(int spot)
+{
+	return (spot * (PAGES - 1) / (SPOTS - 1)) * PAGE +
+	       (spot * (PAGE / sizeof(long) - 1) / (SPOTS - 1)) * sizeof(long);
+}
+
+/* Nothing but the spots was ever anything but zero. */
+static void expect_checksum(const char *extent, const long *written)
+{
+	unsigned long sum = 0;
+
+	for (size_t i = 0; i < EXTENT / sizeof(long); i++)
+		sum += ((const long *)extent)[i];
+	for (int spot = 0; spot < SPOTS; spot++)
+		sum -= written[spot];
+	count_check(!sum);
+}
+
+static void expect_in_child(char *extent, long *word, long value)
+{
+	pid_t child;
+	int status;
+
+	must(!madvise(extent, EXTENT, MADV_DOFORK));
+	child = fork();
+	if (!child)
+		_exit(*word != value);
+	/* While the child may still share it. */
+	must(!madvise(extent, EXTENT, MADV_DONTFORK));
+	must(child > 0 && waitpid(child, &status, 0) == child);
+	count_check(!status);
+}
+
+/* An extent of several mappings cannot move. Neither place is ever left unmapped. */
+static void move_and_return(char *extent, char *away)
+{
+	const int flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+
+	if (mremap(extent, EXTENT, EXTENT, flags, away) == MAP_FAILED)
+		must(errno == EFAULT);
+	else
+		must(mremap(away, EXTENT, EXTENT, flags, extent) == extent);
+}
+
+static void register_briefly(char *extent)
+{
+	struct uffdio_register request = {
+		.range = { (uintptr_t)extent, EXTENT },
+		.mode = UFFDIO_REGISTER_MODE_MISSING,
+	};
+
+	must(!ioctl(uffd, UFFDIO_REGISTER, &request));
+	must(!ioctl(uffd, UFFDIO_UNREGISTER, &request.range));
 }
 
 static void replace(char *start, size_t size)
@@ -64,20 +134,24 @@ static void *writer(void *arg)
 {
 	unsigned int seed = (uintptr_t)arg;
 	char *mine = memory + seed * EXTENTS * EXTENT;
+	char *away = map_plain(EXTENT);
 	long written[EXTENTS][SPOTS] = {};
 
 	while (running()) {
 		int index = rand_r(&seed) % EXTENTS, spot = rand_r(&seed) % SPOTS;
 		char *extent = mine + index * EXTENT;
-		char *page = extent + spot * (PAGES - 1) / (SPOTS - 1) * PAGE;
-		long *word = (long *)page, *value = &written[index][spot];
+		size_t offset = spot_offset(spot), sector = offset % PAGE / SECTOR * SECTOR;
+		char *page = extent + offset / PAGE * PAGE;
+		long *word = (long *)(extent + offset), *value = &written[index][spot];
 
 		/* Half the time, an operation is the first to meet the extent. */
 		if (rand_r(&seed) % 2)
 			expect(word, *value);
 
-		switch (rand_r(&seed) % 16) {
+		switch (rand_r(&seed) % 32) {
 		case 0:
+		case 5:
+		case 12:
 			/* Frees the page table too, so that a huge page can return. */
 			replace(extent, EXTENT);
 			for (spot = 0; spot < SPOTS; spot++)
@@ -94,21 +168,38 @@ static void *writer(void *arg)
 		case 3:
 			/* The device writes to a page that is zero, and pinned. */
 			*word = 0;
-			must(pread(disk, page, 512, 0) == 512);
+			must(pread(disk, page + sector, SECTOR, sector) == SECTOR);
 			*value = DISK_WORD;
 			break;
 		case 4:
 			must(!mprotect(page, PAGE, PROT_READ));
 			must(!mprotect(page, PAGE, PROT_READ | PROT_WRITE));
 			break;
-		case 5:
-			must(!madvise(extent, EXTENT, MADV_DOFORK));
-			must(!madvise(extent, EXTENT, MADV_DONTFORK));
-			break;
 		case 6:
+			expect_in_child(extent, word, *value);
+			break;
 		case 7:
 			/* Leaves the extent alone for long enough to be folded. */
 			usleep(rand_r(&seed) % 50000);
+			break;
+		case 8:
+			move_and_return(extent, away);
+			break;
+		case 9:
+			register_briefly(extent);
+			break;
+		case 10:
+			/* Fills enough holes for a promotion. */
+			for (int i = 1; i <= 40; i++)
+				__atomic_store_n(extent + i * PAGE, 0, __ATOMIC_RELAXED);
+			break;
+		case 11:
+			expect_checksum(extent, written[index]);
+			break;
+		case 13 ... 22:
+			/* A write that is lost at any moment shows in the next read. */
+			for (int i = rand_r(&seed) % 50000; i >= 0; i--, ++*value)
+				__atomic_add_fetch(word, 1, __ATOMIC_RELAXED);
 			break;
 		default:
 			/* Zero for a while, then perhaps not. */
@@ -119,6 +210,8 @@ static void *writer(void *arg)
 		}
 		expect(word, *value);
 	}
+	for (int index = 0; index < EXTENTS; index++)
+		expect_checksum(mine + index * EXTENT, written[index]);
 	return NULL;
 }
 
@@ -139,7 +232,9 @@ static void *streamer(void *arg)
 	char *zeros = map_marked(4 * WINDOW);
 
 	for (size_t offset = 0; running(); offset = (offset + EXTENT) % (4 * WINDOW)) {
-		expect((long *)(zeros + offset), 0);
+		/* Where a recycled page would still have a writer's data. */
+		for (int spot = 0; spot < SPOTS; spot++)
+			expect((long *)(zeros + offset + spot_offset(spot)), 0);
 		sched_yield();
 	}
 	return NULL;
@@ -164,7 +259,7 @@ static void disturb(unsigned int *seed)
 {
 	switch (rand_r(seed) % 256) {
 	case 0:
-		must(!swapoff(SWAP) && !swapon(SWAP, 0));
+		must(!swapoff(swap) && !swapon(swap, 0));
 		break;
 	case 1:
 		kill_one(seed);
@@ -175,24 +270,44 @@ static void disturb(unsigned int *seed)
 	}
 }
 
+static const char *setting(const char *name)
+{
+	must(getenv(name));
+	return getenv(name);
+}
+
+static void open_devices(void)
+{
+	struct uffdio_api api = { .api = UFFD_API };
+	char *page = map_plain(PAGE);
+
+	for (int spot = 0; spot < SPOTS; spot++)
+		*(long *)(page + spot_offset(spot) % PAGE) = DISK_WORD;
+	disk = open(setting("stress_disk"), O_RDWR | O_DIRECT);
+	must(disk >= 0 && pwrite(disk, page, PAGE, 0) == PAGE);
+	uffd = syscall(SYS_userfaultfd, 0);
+	must(uffd >= 0 && !ioctl(uffd, UFFDIO_API, &api));
+	swap = setting("stress_swap");
+}
+
 void stress(void)
 {
-	long dropped = events("zbit_zero_pages"), split = events("zbit_split_folios");
-	long unfolded = events("zbit_unfolded_tables");
-	long *sector = aligned_alloc(PAGE, PAGE);
+	static const char *const paths[] = {
+		"zbit_zero_pages", "zbit_split_folios", "zbit_sieved_folios",
+		"zbit_recycled_folios", "zbit_promoted_extents", "zbit_unfolded_tables", NULL,
+	};
+	long before[sizeof(paths) / sizeof(*paths)];
 	pthread_t threads[WRITERS + 3];
 	unsigned int seed = WRITERS;
 
-	must(sector);
-	*sector = DISK_WORD;
-	disk = open("/dev/vdb", O_RDWR | O_DIRECT);
-	must(disk >= 0 && pwrite(disk, sector, PAGE, 0) == PAGE);
+	for (int i = 0; paths[i]; i++)
+		before[i] = events(paths[i]);
+	open_devices();
 	memory = map_marked(SIZE);
 	shared = map_marked(SHARED * EXTENT);
 	for (long i = 0; i < SHARED; i++)
 		*(long *)(shared + i * EXTENT) = i + 1;
-	must(getenv("stress_seconds"));
-	deadline = time(NULL) + atoi(getenv("stress_seconds"));
+	deadline = time(NULL) + atoi(setting("stress_seconds"));
 
 	for (uintptr_t i = 0; i < WRITERS; i++)
 		must(!pthread_create(&threads[i], NULL, writer, (void *)i));
@@ -205,7 +320,6 @@ void stress(void)
 
 	report("checks", checks);
 	report("errors", errors);
-	report("dropped_pages", events("zbit_zero_pages") - dropped);
-	report("split_folios", events("zbit_split_folios") - split);
-	report("unfolded_tables", events("zbit_unfolded_tables") - unfolded);
+	for (int i = 0; paths[i]; i++)
+		report(paths[i], events(paths[i]) - before[i]);
 }

@@ -11,6 +11,7 @@
 #define EXTENT	(2 * MIB)
 #define WINDOW	(16 * MIB)
 #define SWAP	"/dev/vda"
+#define PARTS	"/sys/module/zbit/parameters/"
 
 /* Ends the scenario, which then lacks its "done" line, if a call failed. */
 #define must(ok) check(ok, #ok)
@@ -18,6 +19,7 @@
 void check(bool ok, const char *what);
 int opt_in(void);
 bool opted_in(void);
+void set(const char *path, const char *value);
 void report(const char *name, long value);
 
 /* Aligned to an extent. */
@@ -26,6 +28,7 @@ char *map_plain(size_t size);
 char *map_marked(size_t size);
 /* Pushes all that has been faulted in through the window, and the folding after it. */
 void cycle_window(void);
+long count_nonzero(const char *memory, size_t size);
 /* A counter from a file in /proc, in that file's unit. */
 long counter(const char *path, const char *name);
 long status_pages(const char *name);
@@ -40,6 +43,10 @@ void tables(void);
 void guest(void);
 void folds(void);
 void dump(void);
+void sieve(void);
+void recycle(void);
+void promote(void);
+void records(void);
 void stress(void);
 
 #endif

@@ -31,6 +31,9 @@ pub struct PlatformArgs {
     /// Do without EPT and NPT, at a cost in density [default: if the target needs more bits]
     #[arg(long)]
     pub shadow_paging: bool,
+    /// More for the command line of the embedded platform's kernel
+    #[arg(long, value_name = "TEXT")]
+    pub platform_append: Option<String>,
 }
 
 impl PlatformArgs {
@@ -43,6 +46,7 @@ impl PlatformArgs {
             platform_disk: platform.swap.map(|swap| Size(swap.disk)),
             platform_address_bits: Some(platform.address_bits),
             shadow_paging: platform.shadow_paging,
+            platform_append: Some(platform.append.clone()),
         }
     }
 
@@ -56,6 +60,7 @@ impl PlatformArgs {
             self.platform_disk.map(|size| format!("--platform-disk={}", exactly(size))),
             self.platform_address_bits.map(|bits| format!("--platform-address-bits={bits}")),
             self.shadow_paging.then(|| "--shadow-paging".into()),
+            self.platform_append.as_ref().map(|text| format!("--platform-append={text}")),
         ];
         flags.into_iter().flatten().collect()
     }
@@ -74,6 +79,7 @@ impl PlatformArgs {
             platform_disk: self.platform_disk.or(older.platform_disk),
             platform_address_bits: self.platform_address_bits.or(older.platform_address_bits),
             shadow_paging: self.shadow_paging || older.shadow_paging,
+            platform_append: self.platform_append.clone().or(older.platform_append.clone()),
         }
     }
 }

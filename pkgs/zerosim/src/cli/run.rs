@@ -81,7 +81,7 @@ pub struct RunArgs {
     /// Run on this lasting platform, and start it if need be [default with --detach: default]
     #[arg(long = "platform", value_name = "NAME", value_parser = name)]
     pub lasting: Option<String>,
-    /// How much of the target stays uncompressed [default: a fifth of the platform's RAM]
+    /// How much of the target stays uncompressed; 0M turns zbit off [default: a fifth of the platform's RAM]
     #[arg(long, value_name = "SIZE")]
     pub window: Option<Size>,
     /// Boot the guest directly on the exact engine, with no platform, to compare a target with

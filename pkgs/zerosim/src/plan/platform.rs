@@ -63,6 +63,9 @@ pub fn plan(
         .option("-device", "virtio-rng-pci")
         .share(MACHINE_TAG, Path::new("/"), false)
         .share("writable", shared, true);
+    if let Some(initrd) = install.platform_initrd() {
+        qemu.option("-initrd", initrd);
+    }
     if platform.name.is_some() {
         qemu.option("-device", format!("virtio-serial-pci,max_ports={PORTS}"))
             .listener("qmp", SOCKET_FD)
@@ -93,5 +96,5 @@ fn kernel_params(platform: &Platform, swap: Swap, network: bool) -> String {
         params += " mitigations=off tsc=reliable no_timer_check";
         params += &format!(" tsc_early_khz={}", platform.tsc_khz);
     }
-    params
+    format!("{params} {}", platform.append).trim_end().into()
 }

@@ -56,7 +56,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
 
     let window = args.window.map_or(platform.memory / 5, |size| size.0);
     let limit = Limit::new(platform.memory, "it is part of the platform's RAM");
-    limit.check_size("a window", window, limits::MIN_WINDOW)?;
+    limit.check_size("a window", window, 0)?;
 
     let guest = install.guest()?;
     let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
@@ -135,7 +135,8 @@ pub fn check_anywhere(args: &RunArgs) -> Result<(), Refusal> {
         let limit = Limit::new(pin.0.len() as u64, "--pin has no more CPUs");
         limit.check_count("vCPUs", args.cpus)?;
     }
-    if let Some(Size(asked)) = args.window.filter(|window| window.0 < limits::MIN_WINDOW) {
+    if let Some(Size(asked)) = args.window.filter(|size| (1..limits::MIN_WINDOW).contains(&size.0))
+    {
         return Err(Refusal::TooSmall { what: "a window", asked, least: limits::MIN_WINDOW });
     }
     if let Some(size) = args.workload.as_ref().and_then(|(_, workload)| workload.size()) {

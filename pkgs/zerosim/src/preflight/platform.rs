@@ -95,7 +95,10 @@ fn embedded(
     let folder = machine::scratch_dir();
     let backing = Some(folder.canonicalize().unwrap_or(folder).into());
     let swap = Some(Swap { disk, volume });
-    let mut platform = Platform { memory, cpus, swap, backing, ..bare(engine, machine) };
+    let append = args.platform_append.clone().unwrap_or_default();
+    let limit = Limit::new(limits::MAX_PLATFORM_APPEND, "its kernel takes no more");
+    limit.check_count("bytes in --platform-append", append.len().try_into().unwrap_or(u32::MAX))?;
+    let mut platform = Platform { memory, cpus, swap, backing, append, ..bare(engine, machine) };
     match args.platform_address_bits {
         Some(_) if !engine.is_emulated() => return Err(Refusal::NotEmulated(engine)),
         bits => platform.address_bits = bits.unwrap_or(platform.address_bits),
@@ -131,6 +134,7 @@ fn bare(engine: Engine, machine: &Machine) -> Platform {
         tsc_khz: if engine == Engine::Exact { EXACT_TSC_KHZ } else { machine.tsc_khz },
         swap: None,
         backing: None,
+        append: String::new(),
     }
 }
 
@@ -189,6 +193,7 @@ mod tests {
         platform_disk: None,
         platform_address_bits: None,
         shadow_paging: false,
+        platform_append: None,
     };
 
     #[test]

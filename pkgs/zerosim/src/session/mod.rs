@@ -2,6 +2,7 @@
 //! samples the platform until the target ends.
 
 mod debugger;
+mod footprint;
 mod initramfs;
 mod opt_in;
 pub mod ports;
@@ -81,7 +82,7 @@ impl Session {
             Clock::Virtual => Some(VirtualClock::bind_to(&mut command)?),
             Clock::Host => None,
         };
-        if !target.ground_truth {
+        if !target.ground_truth && target.window > 0 {
             opt_in::zbit(&mut command, target.window);
         }
         if let Some(cpus) = &target.pin {

@@ -6,6 +6,7 @@ use std::{fs, io};
 use zerosim_shared::procfs::{self, Counters};
 use zerosim_shared::size::PAGE;
 
+use super::footprint::{self, held};
 use super::opt_in::VirtualClock;
 use crate::protocol::{Facts, PlatformMemory, Sample};
 use crate::{budget, swap};
@@ -13,15 +14,15 @@ use crate::{budget, swap};
 pub fn facts() -> io::Result<Facts> {
     let read = |path: &str| fs::read_to_string(path).unwrap_or_default();
     let zswap = |name| read(&format!("/sys/module/zswap/parameters/{name}")).trim().into();
-    let meminfo = Counters::meminfo()?;
+    let (meminfo, vmstat) = (Counters::meminfo()?, Counters::vmstat()?);
     Ok(Facts {
         kernel: rustix::system::uname().release().to_string_lossy().into(),
         zswap_pool: zswap("zpool"),
         zswap_compressor: zswap("compressor"),
         swap: swap::Summary::read(),
         gauges: budget::platform()?,
-        used_bytes: meminfo.get("MemTotal").saturating_sub(meminfo.get("MemAvailable")),
-        oom_kills: Counters::vmstat()?.get("oom_kill"),
+        used_bytes: held(meminfo.get("MemTotal"), &meminfo, &vmstat)?,
+        oom_kills: vmstat.get("oom_kill"),
     })
 }
 
@@ -67,9 +68,11 @@ impl Sampler {
     fn memory(&self) -> io::Result<PlatformMemory> {
         let (meminfo, vmstat) = (Counters::meminfo()?, Counters::vmstat()?);
         let growth = |name| vmstat.get(name).saturating_sub(self.vmstat_at_start.get(name));
-        let used = self.total.saturating_sub(meminfo.get("MemAvailable"));
+        let used = held(self.total, &meminfo, &vmstat)?;
+        let overhead = used.saturating_sub(footprint::resident(&meminfo, &vmstat));
         Ok(PlatformMemory {
             platform_peak_bytes: self.latest.platform_peak_bytes.max(used),
+            overhead_peak_bytes: self.latest.overhead_peak_bytes.max(overhead),
             pool_peak_bytes: self.latest.pool_peak_bytes.max(meminfo.get("Zswap")),
             evicted_extents: growth("zbit_evicted_extents"),
             dropped_bytes: growth("zbit_zero_pages") * PAGE,

@@ -15,8 +15,8 @@ use crate::tool::call;
 pub const DISKS: &str = "/dev/ram";
 
 const POOL_LIMIT: &str = "/sys/module/zswap/parameters/max_pool_percent";
-/// A full pool has nowhere to spill. With zswap's metadata, this leaves room for one window.
-const POOL_PERCENT: &str = "35";
+/// A full pool has nowhere to spill. This leaves room for one window, and the platform itself.
+const POOL_PERCENT: &str = "50";
 
 pub fn start(in_use: usize, growth: Option<u64>) -> Result<()> {
     fs::write(POOL_LIMIT, POOL_PERCENT).with_context(|| format!("cannot set {POOL_LIMIT}"))?;

@@ -18,6 +18,8 @@ enum zbit_verdict {
 
 #ifdef CONFIG_ZBIT
 
+#define ZBIT_ANY_SWAP	(-1)
+
 DECLARE_STATIC_KEY_FALSE(zbit_used);
 
 int zbit_prctl(unsigned long window_bytes);
@@ -25,13 +27,15 @@ int zbit_execve(struct mm_struct *mm);
 void zbit_mm_exit(struct mm_struct *mm);
 void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 		     unsigned int nr_pages);
+void zbit_note_fill(struct mm_struct *mm, unsigned long addr);
+void zbit_promote(struct mm_struct *mm);
 void zbit_evict(struct mm_struct *mm);
 bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page);
 enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 				       struct list_head *list);
-int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end);
-int __zbit_unfold_swap(struct mm_struct *mm, unsigned long start,
-		       unsigned long end, unsigned int type);
+struct folio *__zbit_take_spare(struct vm_area_struct *vma);
+int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end,
+		  int type);
 void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
 
 static inline void zbit_mm_init(struct mm_struct *mm)
@@ -70,14 +74,16 @@ static inline enum zbit_verdict zbit_reclaim_folio(struct folio *folio,
 static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 			      unsigned long end)
 {
-	return vma_is_zbit(vma) ? __zbit_unfold(vma->vm_mm, start, end) : 0;
+	if (!vma_is_zbit(vma))
+		return 0;
+	return __zbit_unfold(vma->vm_mm, start, end, ZBIT_ANY_SWAP);
 }
 
 static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type)
 {
 	if (!vma_is_zbit(vma))
 		return 0;
-	return __zbit_unfold_swap(vma->vm_mm, vma->vm_start, vma->vm_end, type);
+	return __zbit_unfold(vma->vm_mm, vma->vm_start, vma->vm_end, type);
 }
 
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
@@ -87,11 +93,23 @@ static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
 		__zbit_zap(vma->vm_mm, start, end);
 }
 
+static inline struct folio *zbit_take_spare(struct vm_area_struct *vma)
+{
+	return vma_is_zbit(vma) ? __zbit_take_spare(vma) : NULL;
+}
+
+static inline bool current_is_zbit(void)
+{
+	return current->mm && mm_is_zbit(current->mm);
+}
+
 /* Runs on the way to user or guest mode, with no lock held. */
 static inline void zbit_handle_notify_resume(void)
 {
-	if (current->mm && mm_is_zbit(current->mm))
+	if (current_is_zbit()) {
+		zbit_promote(current->mm);
 		zbit_evict(current->mm);
+	}
 }
 
 #else /* !CONFIG_ZBIT */
@@ -111,6 +129,7 @@ static inline void zbit_mm_exit(struct mm_struct *mm) {}
 static inline void zbit_handle_notify_resume(void) {}
 static inline void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 				   unsigned int nr_pages) {}
+static inline void zbit_note_fill(struct mm_struct *mm, unsigned long addr) {}
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
 			    unsigned long end) {}
 
@@ -122,6 +141,16 @@ static inline bool mm_is_zbit(struct mm_struct *mm)
 static inline bool vma_is_zbit(struct vm_area_struct *vma)
 {
 	return false;
+}
+
+static inline bool current_is_zbit(void)
+{
+	return false;
+}
+
+static inline struct folio *zbit_take_spare(struct vm_area_struct *vma)
+{
+	return NULL;
 }
 
 static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,

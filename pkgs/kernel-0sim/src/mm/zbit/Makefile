@@ -1,3 +1,4 @@
 # SPDX-License-Identifier: GPL-2.0-only
 
-obj-y := core.o drop.o evict.o fold.o
+obj-$(CONFIG_ZBIT) += zbit.o
+zbit-y := core.o drop.o evict.o fold.o promote.o sieve.o spare.o

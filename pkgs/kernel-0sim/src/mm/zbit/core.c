@@ -8,7 +8,8 @@
  * fresh one (drop.c). It also has the faulting task evict the oldest memory, so
  * that reclaim keeps pace with any rate of faults (evict.c), and then frees its
  * page tables (fold.c). The price is one scan of each evicted page, and a
- * policy that knows little about recency.
+ * policy that knows little about recency. sieve.c, spare.c and promote.c only
+ * make this faster.
  *
  * This file is the opt-in. A process opts in with prctl(), and stays opted in
  * across execve(), so that a launcher can do it for a program that has never
@@ -40,6 +41,8 @@ static struct zbit *zbit_alloc(unsigned long window)
 	xa_init_flags(&zbit->extents, XA_FLAGS_ACCOUNT);
 	INIT_LIST_HEAD(&zbit->evicted);
 	xa_init_flags(&zbit->folds, XA_FLAGS_ACCOUNT);
+	spin_lock_init(&zbit->spares_lock);
+	INIT_LIST_HEAD(&zbit->spares);
 	return zbit;
 }
 
@@ -62,6 +65,7 @@ int zbit_prctl(unsigned long window_bytes)
 	old = cmpxchg(&current->mm->zbit, NULL, zbit);
 	if (old) {
 		WRITE_ONCE(old->window, window);
+		zbit_free_spares(old);
 		kfree(zbit);
 	}
 	return 0;
@@ -93,5 +97,6 @@ void zbit_mm_exit(struct mm_struct *mm)
 	zbit_free_extents(&zbit->evicted);
 	zbit_free_extents(&zbit->fifo);
 	xa_destroy(&zbit->extents);
+	zbit_free_spares(zbit);
 	kfree(zbit);
 }

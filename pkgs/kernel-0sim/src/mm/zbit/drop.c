@@ -21,14 +21,33 @@
 
 #include "zbit.h"
 
-/* One branch per cache line, where memchr_inv() takes one per word. */
-static bool zbit_pages_are_zero(struct page *page, unsigned long nr_pages)
+/* Words read for each branch taken, where memchr_inv() takes one per word. */
+#define ZBIT_SCAN_BATCH	64
+
+bool zbit_page_is_zero(struct page *page)
 {
 	const unsigned long *p = page_address(page);
-	const unsigned long *end = p + nr_pages * PAGE_SIZE / sizeof(*p);
+	const unsigned long *end = p + PAGE_SIZE / sizeof(*p);
 
-	for (; p < end; p += 8) {
-		if (p[0] | p[1] | p[2] | p[3] | p[4] | p[5] | p[6] | p[7])
+	for (; p < end; p += ZBIT_SCAN_BATCH) {
+		unsigned long bits = 0;
+		unsigned int i;
+
+#pragma GCC unroll 64
+		for (i = 0; i < ZBIT_SCAN_BATCH; i++)
+			bits |= p[i];
+		if (bits)
+			return false;
+	}
+	return true;
+}
+
+static bool zbit_folio_is_zero(struct folio *folio)
+{
+	long i;
+
+	for (i = 0; i < folio_nr_pages(folio); i++) {
+		if (!zbit_page_is_zero(folio_page(folio, i)))
 			return false;
 	}
 	return true;
@@ -57,24 +76,31 @@ static bool folio_is_zbit(struct folio *folio)
 	return is_zbit;
 }
 
+/* Clear the migration entry of a huge page, under its lock. */
+void zbit_clear_pmd(struct mm_struct *mm, pmd_t *pmd)
+{
+	pmd_clear(pmd);
+	pte_free(mm, pgtable_trans_huge_withdraw(mm, pmd));
+	mm_dec_nr_ptes(mm);
+}
+
+void zbit_count_dropped(struct mm_struct *mm, long nr_pages)
+{
+	update_hiwater_rss(mm);
+	add_mm_counter(mm, MM_ANONPAGES, -nr_pages);
+	count_vm_events(ZBIT_ZERO_PAGES, nr_pages);
+}
+
 /* The entry is not present, so neither a TLB nor a secondary MMU knows it. */
 static void zbit_clear_entry(struct page_vma_mapped_walk *pvmw)
 {
 	struct mm_struct *mm = pvmw->vma->vm_mm;
-	long nr_pages = 1;
 
-	if (pvmw->pte) {
+	if (pvmw->pte)
 		pte_clear(mm, pvmw->address, pvmw->pte);
-	} else {
-		pmd_clear(pvmw->pmd);
-		pte_free(mm, pgtable_trans_huge_withdraw(mm, pvmw->pmd));
-		mm_dec_nr_ptes(mm);
-		nr_pages = HPAGE_PMD_NR;
-	}
-
-	update_hiwater_rss(mm);
-	add_mm_counter(mm, MM_ANONPAGES, -nr_pages);
-	count_vm_events(ZBIT_ZERO_PAGES, nr_pages);
+	else
+		zbit_clear_pmd(mm, pvmw->pmd);
+	zbit_count_dropped(mm, pvmw->pte ? 1 : HPAGE_PMD_NR);
 }
 
 static bool zbit_clear_vma(struct folio *folio, struct vm_area_struct *vma,
@@ -106,15 +132,26 @@ static bool zbit_clear_entries(struct folio *folio)
 	return cleared_all;
 }
 
-static bool zbit_frozen_and_zero(struct folio *folio)
+/**
+ * zbit_freeze() - turn the mappings of a folio into migration entries
+ * @folio: a folio that is isolated and locked, and whose anon_vma stays alive
+ *
+ * Whatever the result, the caller must clear or restore the entries.
+ *
+ * Return: whether nobody can write to @folio any more.
+ */
+bool zbit_freeze(struct folio *folio)
 {
+	/* No TTU_BATCH_FLUSH: stale TLB entries must be gone before the scan. */
+	try_to_migrate(folio, TTU_SYNC);
+
 	/* The full count: folio_maybe_dma_pinned() does not see FOLL_GET. */
 	if (folio_mapped(folio) || folio_ref_count(folio) != 1)
 		return false;
 
 	/* Pairs with folio_put() by whoever wrote through a reference last. */
 	smp_rmb();
-	return zbit_pages_are_zero(&folio->page, folio_nr_pages(folio));
+	return true;
 }
 
 static void zbit_unmap_if_zero(struct folio *folio)
@@ -125,10 +162,8 @@ static void zbit_unmap_if_zero(struct folio *folio)
 	if (!anon_vma)
 		return;
 
-	/* No TTU_BATCH_FLUSH: stale TLB entries must be gone before the scan. */
-	try_to_migrate(folio, TTU_SYNC);
-
-	if (!zbit_frozen_and_zero(folio) || !zbit_clear_entries(folio))
+	if (!zbit_freeze(folio) || !zbit_folio_is_zero(folio) ||
+	    !zbit_clear_entries(folio))
 		remove_migration_ptes(folio, folio, 0);
 
 	put_anon_vma(anon_vma);
@@ -143,7 +178,7 @@ static void zbit_unmap_if_zero(struct folio *folio)
  */
 bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page)
 {
-	if (!zbit_pages_are_zero(page, 1))
+	if (!zbit_page_is_zero(page))
 		return false;
 
 	zbit_clear_entry(pvmw);
@@ -168,7 +203,7 @@ enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 
 	if (folio_mapped(folio)) {
 		/* Racy, so only a hint: it spares most data the rmap walks. */
-		bool maybe_zero = data_race(zbit_pages_are_zero(&folio->page, 1));
+		bool maybe_zero = data_race(zbit_page_is_zero(&folio->page));
 
 		if ((!large && !maybe_zero) || !folio_is_zbit(folio))
 			return ZBIT_SWAP;

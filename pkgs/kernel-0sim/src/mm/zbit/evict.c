@@ -13,6 +13,7 @@
  * reclaim, is still on the LRU, where vmscan finds it.
  */
 #include <linux/mmu_notifier.h>
+#include <linux/moduleparam.h>
 #include <linux/pagewalk.h>
 #include <linux/resume_user_mode.h>
 #include <linux/sched/signal.h>
@@ -21,6 +22,9 @@
 
 #include "../internal.h"
 #include "zbit.h"
+
+static bool free_tables __read_mostly = true;
+module_param(free_tables, bool, 0644);
 
 /* An extent of small pages has a PTE table here, and one in a secondary MMU. */
 #define ZBIT_TABLE_PAGES	2
@@ -89,6 +93,20 @@ static void zbit_queue(struct zbit *zbit, unsigned long index,
 	xa_unlock(&zbit->extents);
 }
 
+/* Count a hole that is being filled. Returns the extent's total, at least 1. */
+unsigned int zbit_count_fill(struct zbit *zbit, unsigned long index)
+{
+	struct zbit_extent *extent;
+	unsigned int nr_fills = 1;
+
+	xa_lock(&zbit->extents);
+	extent = xa_load(&zbit->extents, index);
+	if (extent)
+		nr_fills = ++extent->nr_fills;
+	xa_unlock(&zbit->extents);
+	return nr_fills;
+}
+
 /* Hand the oldest extent to the caller, if the window is over-full. */
 static struct zbit_extent *zbit_dequeue(struct zbit *zbit)
 {
@@ -125,16 +143,17 @@ void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 		set_notify_resume(current);
 }
 
-static void zbit_isolate_folio(struct folio *folio, struct list_head *list)
+static bool zbit_isolate_folio(struct folio *folio)
 {
 	/* What another process maps too is not ours to evict. */
 	if (folio_likely_mapped_shared(folio) || !folio_isolate_lru(folio))
-		return;
+		return false;
 
-	if (folio_test_unevictable(folio))
+	if (folio_test_unevictable(folio)) {
 		folio_putback_lru(folio);
-	else
-		list_add(&folio->lru, list);
+		return false;
+	}
+	return true;
 }
 
 static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
@@ -147,10 +166,12 @@ static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
 	ptl = pmd_trans_huge_lock(pmd, walk->vma);
 	if (ptl) {
 		pmd_t entry = pmdp_get(pmd);
+		bool isolated = pmd_present(entry) && !is_huge_zero_pmd(entry) &&
+				zbit_isolate_folio(pmd_folio(entry));
 
-		if (pmd_present(entry) && !is_huge_zero_pmd(entry))
-			zbit_isolate_folio(pmd_folio(entry), list);
 		spin_unlock(ptl);
+		if (isolated)
+			zbit_sieve_folio(walk->vma, pmd, addr, pmd_folio(entry), list);
 		return 0;
 	}
 
@@ -166,8 +187,8 @@ static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
 			continue;
 
 		folio = vm_normal_folio(walk->vma, addr, entry);
-		if (folio)
-			zbit_isolate_folio(folio, list);
+		if (folio && zbit_isolate_folio(folio))
+			list_add(&folio->lru, list);
 	}
 	pte_unmap_unlock(start_pte, ptl);
 	return 0;
@@ -234,7 +255,7 @@ static void zbit_reclaim_extent(struct mm_struct *mm, struct zbit_extent *extent
 	reclaim_pages(&list);
 	count_vm_event(ZBIT_EVICTED_EXTENTS);
 
-	if (zbit_has_table(mm, addr))
+	if (READ_ONCE(free_tables) && zbit_has_table(mm, addr))
 		zbit_fold_later(mm, extent);
 	else
 		kfree(extent);

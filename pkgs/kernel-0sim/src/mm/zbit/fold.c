@@ -23,6 +23,7 @@
  */
 #include <linux/ksm.h>
 #include <linux/mmu_notifier.h>
+#include <linux/moduleparam.h>
 #include <linux/rmap.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
@@ -34,6 +35,9 @@
 
 #include "../internal.h"
 #include "zbit.h"
+
+static bool fold_tables __read_mostly = true;
+module_param(fold_tables, bool, 0644);
 
 /**
  * struct zbit_fold - a PTE table that holds only swap entries
@@ -168,7 +172,7 @@ static void zbit_fold_extent(struct mmu_gather *tlb, unsigned long addr)
 	if (nr_swapped < 0)
 		return;
 
-	if (nr_swapped && nr_swapped <= ZBIT_FOLD_MAX)
+	if (nr_swapped && nr_swapped <= ZBIT_FOLD_MAX && READ_ONCE(fold_tables))
 		fold = zbit_add_fold(mm->zbit, addr, nr_swapped);
 
 	/* Even if our table stays, this lets a secondary MMU free its own. */
@@ -241,32 +245,8 @@ static int zbit_unfold_extent(struct mm_struct *mm, unsigned long index)
 	return 0;
 }
 
-/**
- * __zbit_unfold() - bring back the page tables that map any part of a range
- * @mm: the address space, with its mmap lock or the range's VMA lock held
- * @start: the first address
- * @end: the address after the last
- *
- * Return: 0, or -ENOMEM with some of the range still folded.
- */
-int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end)
-{
-	unsigned long index, last = (end - 1) >> PMD_SHIFT;
-	struct zbit_fold *fold;
-
-	xa_for_each_range(&mm->zbit->folds, index, fold, start >> PMD_SHIFT, last) {
-		if (zbit_unfold_extent(mm, index))
-			return -ENOMEM;
-		cond_resched();
-	}
-
-	/* Pairs with smp_wmb() in zbit_unfold_extent(). */
-	smp_rmb();
-	return 0;
-}
-
 static bool zbit_fold_uses(struct xarray *folds, unsigned long index,
-			   unsigned int type)
+			   int type)
 {
 	struct zbit_fold *fold;
 	unsigned int n;
@@ -281,16 +261,25 @@ static bool zbit_fold_uses(struct xarray *folds, unsigned long index,
 	return uses;
 }
 
-/* As __zbit_unfold(), but only the tables that have an entry of swap @type. */
-int __zbit_unfold_swap(struct mm_struct *mm, unsigned long start,
-		       unsigned long end, unsigned int type)
+/**
+ * __zbit_unfold() - bring back the page tables that map any part of a range
+ * @mm: the address space, with its mmap lock or the range's VMA lock held
+ * @start: the first address
+ * @end: the address after the last
+ * @type: only tables with an entry of this swap type, or ZBIT_ANY_SWAP
+ *
+ * Return: 0, or -ENOMEM with some of the range still folded.
+ */
+int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end,
+		  int type)
 {
 	unsigned long index, last = (end - 1) >> PMD_SHIFT;
 	struct xarray *folds = &mm->zbit->folds;
 	struct zbit_fold *fold;
 
 	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
-		if (zbit_fold_uses(folds, index, type) && zbit_unfold_extent(mm, index))
+		if ((type == ZBIT_ANY_SWAP || zbit_fold_uses(folds, index, type)) &&
+		    zbit_unfold_extent(mm, index))
 			return -ENOMEM;
 		cond_resched();
 	}
