@@ -146,12 +146,12 @@ class Zerosim:
                 process.kill()
 
     def wait_for_qemu(self):
-        """The id of the only one."""
+        """The id of the only one that runs a machine. Another may first tell its version."""
 
         def found():
             with contextlib.suppress(OSError):
-                names = {pid: Path(f"/proc/{pid}/comm").read_text() for pid in self.processes()}
-                return [pid for pid, name in names.items() if name.startswith("qemu")]
+                lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes() for pid in self.processes()}
+                return [pid for pid, line in lines.items() if b"\0-nodefaults\0" in line]
 
         (pid,) = wait_until(found)
         return pid
