@@ -111,7 +111,7 @@ pub fn platform() -> io::Result<Vec<Gauge>> {
 fn gauges(meminfo: &Counters, fill: Option<Fill>, has_disk: bool, stalled: u64) -> Vec<Gauge> {
     let (total, available) = (meminfo.get("MemTotal"), meminfo.get("MemAvailable"));
     let reserve = MIN_MEMORY_RESERVE.max(total / 32);
-    // The whole machine's figure, as no cgroup is charged for zswap's entries and trees.
+    // The whole machine's figure, as no cgroup is charged for swap's arrays or zswap's slack.
     let evictable = meminfo.get("Active(anon)") + meminfo.get("Inactive(anon)");
     let free = available + if has_disk { evictable } else { 0 };
     // A target that waits for its own pages, with memory to spare, is only slow.

@@ -66,12 +66,11 @@ pub struct Sample {
     pub resumes: u32,
 }
 
-/// These are the whole platform's, since much of a target's cost is charged to no cgroup. They go
+/// These are the whole platform's, since part of a target's cost is charged to no cgroup. They go
 /// into `result.json` under these names.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PlatformMemory {
     pub platform_peak_bytes: u64,
-    #[serde(default)]
     pub overhead_peak_bytes: u64,
     pub pool_peak_bytes: u64,
     pub evicted_extents: u64,
