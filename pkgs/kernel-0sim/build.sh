@@ -1,15 +1,21 @@
 #!/usr/bin/env bash
 # Builds kernel-0sim from Debian's linux-source-6.12.
 #
-# usage: build.sh OUTPUT [CONFIG...]
+# usage: build.sh [--unpatched] OUTPUT [CONFIG...]
 #
 # Each further CONFIG names a fragment in config/ to add, such as "debug". If it
-# turns modules on, they go into lib/modules/ beside OUTPUT.
+# turns modules on, they go into lib/modules/ beside OUTPUT. --unpatched leaves
+# the series out, for a kernel to compare with.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 . "$here/../../scripts/cache.sh"
 
+series=$here/series.sh
+if [[ $1 == --unpatched ]]; then
+	series=true
+	shift
+fi
 output=$1
 shift
 tarball=${LINUX_SOURCE:-/usr/src/linux-source-6.12.tar.xz}
@@ -30,7 +36,7 @@ update_tree() {
 	local pristine=$1 tree=$2
 	rm -rf "$tree.next"
 	cp -al "$pristine" "$tree.next"
-	"$here/series.sh" | patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next"
+	"$series" | patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next"
 	[[ -d $tree ]] || cp -al "$pristine" "$tree"
 	rsync -rl --checksum --delete "$tree.next/" "$tree/"
 	rm -rf "$tree.next"
@@ -48,7 +54,8 @@ build() {
 	cat "${fragments[@]}" >"$work/wanted.config"
 	grep -qx CONFIG_MODULES=y "$work/wanted.config" || sed -i 's/=m$/=y/' "$work/wanted.config"
 	"${make[@]}" KCONFIG_ALLCONFIG="$work/wanted.config" allnoconfig
-	if lost=$(grep '^CONFIG_' "$work/wanted.config" | grep -vxFf "$work/obj/.config"); then
+	if [[ $series != true ]] &&
+		lost=$(grep '^CONFIG_' "$work/wanted.config" | grep -vxFf "$work/obj/.config"); then
 		printf 'These options did not take effect:\n%s\n' "$lost" >&2
 		exit 1
 	fi
@@ -61,7 +68,7 @@ build() {
 }
 
 source_key=$(content_key "$tarball")
-key=$(content_key "$0" "${fragments[@]}" <("$here/series.sh"; echo "$source_key"; cc --version))
+key=$(content_key "$0" "${fragments[@]}" <("$series"; echo "$source_key"; cc --version))
 cached "$flavour" "$key" build
 publish "$entry/bzImage" "$output"
 [[ ! -d $entry/lib ]] || publish "$entry/lib" "$(dirname "$output")/lib"

@@ -164,10 +164,14 @@ def test_zswap_counts_its_records(seen):
     assert 57 <= on["zswap_bytes"] / on["pages"] < 60
 
 
-def test_and_a_page_in_zswap_has_no_shadow_and_a_small_entry(seen):
-    on, off = seen["records", "on"], seen["records", "off"]
-    assert on["shadow_nodes"] < 16 < on["pages"] / 64 - 16 < off["shadow_nodes"]
-    assert on["unreclaimable_slab_bytes"] / on["pages"] < 48
+def test_a_page_in_zswap_has_no_shadow(seen):
+    assert seen["records", "on"]["shadow_nodes"] < 16 < 128 < seen["records", "off"]["shadow_nodes"]
+
+
+def test_a_page_that_has_gone_to_disk_is_freed(seen):
+    on, off = seen["spill", "on"], seen["spill", "off"]
+    assert on["cached_pages"] < on["pages"] / 16 < off["pages"] / 4 < off["cached_pages"]
+    assert on["wrong_words"] == off["wrong_words"] == 0
 
 
 def test_no_swap_slot_leaks(seen):

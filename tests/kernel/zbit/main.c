@@ -43,6 +43,7 @@ static const struct scenario {
 	{ "free_tables", tables, PARTS "free_tables" },
 	{ "fold_tables", tables, PARTS "fold_tables" },
 	{ "records", records },
+	{ "spill", spill, PARTS "free_written" },
 	{ "stress", stress },
 };
 

@@ -257,12 +257,19 @@ static void kill_one(unsigned int *seed)
 
 static void disturb(unsigned int *seed)
 {
+	static bool no_zswap;
+
 	switch (rand_r(seed) % 256) {
 	case 0:
 		must(!swapoff(swap) && !swapon(swap, 0));
 		break;
 	case 1:
 		kill_one(seed);
+		break;
+	case 2:
+		/* So that pages go to the disk for a while. */
+		no_zswap = !no_zswap;
+		set("/sys/module/zswap/parameters/enabled", no_zswap ? "N" : "Y");
 		break;
 	default:
 		madvise(memory + rand_r(seed) % (SIZE / EXTENT) * EXTENT, EXTENT, MADV_PAGEOUT);

@@ -47,6 +47,7 @@ void sieve(void);
 void recycle(void);
 void promote(void);
 void records(void);
+void spill(void);
 void stress(void);
 
 #endif

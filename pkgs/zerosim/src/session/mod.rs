@@ -1,6 +1,7 @@
 //! The platform's side of a run: launches the target's QEMU, relays its agent and console, and
 //! samples the platform until the target ends.
 
+mod bitmaps;
 mod debugger;
 mod footprint;
 mod initramfs;
@@ -72,6 +73,8 @@ struct Session {
     ward: Arc<Ward>,
     sampler: Sampler,
     stall: Stall,
+    /// The target's size, until QEMU's bitmaps for it are paged out.
+    bitmaps_for: Option<u64>,
     _loan: Option<unprivileged::Loan>,
 }
 
@@ -110,7 +113,9 @@ impl Session {
         // If the platform runs out of memory, we should live to say so.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
         let (ward, stall) = (Ward::start(qemu.id(), target, view), Stall::new(target.stall));
-        Ok(Self { qemu, agent, console, debugger, ward, sampler, stall, _loan: loan })
+        let bitmaps_for = Some(target.memory)
+            .filter(|&memory| memory >= bitmaps::MIN_TARGET && !target.ground_truth);
+        Ok(Self { qemu, agent, console, debugger, ward, sampler, stall, bitmaps_for, _loan: loan })
     }
 
     fn watch(
@@ -145,6 +150,9 @@ impl Session {
                 break ending;
             }
             self.stall.when_due(&self.qemu)?;
+            // It only saves memory, so a failure is no reason to end the run or to try again.
+            self.bitmaps_for
+                .take_if(|size| bitmaps::page_out(self.qemu.id(), *size).unwrap_or(true));
         };
         // What the console has written so far can still be read after this.
         self.console.shutdown(Shutdown::Read)?;

@@ -9,7 +9,7 @@
  * that reclaim keeps pace with any rate of faults (evict.c), and then frees its
  * page tables (fold.c). The price is one scan of each evicted page, and a
  * policy that knows little about recency. sieve.c, spare.c and promote.c only
- * make this faster.
+ * make this faster, and spill.c tidies up after what goes to a disk.
  *
  * This file is the opt-in. A process opts in with prctl(), and stays opted in
  * across execve(), so that a launcher can do it for a program that has never
