@@ -2,18 +2,13 @@
 
 import pytest
 
+from framework.checkout import lib_with
 from framework.zerosim import GIB
 
 
 @pytest.mark.soak
 def test_a_target_is_evicted_and_comes_back_with_no_warning(zerosim, lib, debug_kernel, tmp_path):
-    debug = tmp_path / "lib"
-    (debug / "platform").mkdir(parents=True)
-    (debug / "platform/bzImage").symlink_to(debug_kernel)
-    for part in ["guest", "platform/root.squashfs"]:
-        (debug / part).symlink_to(lib / part)
-    zerosim.env["ZEROSIM_LIB"] = str(debug)
-
+    zerosim.env["ZEROSIM_LIB"] = str(lib_with(tmp_path, lib, debug_kernel))
     platform = ["--platform-memory", "1G", "--platform-cpus", "2", "--window", "128M"]
     target = ["-m", "1G", "--append", "quiet", "--workload", "verify:size=512M"]
     run = zerosim.run(*platform, *target, timeout=3600).ok()

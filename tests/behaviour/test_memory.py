@@ -2,7 +2,7 @@
 
 import pytest
 
-from framework.zerosim import GIB, MIB
+from framework.zerosim import GIB, MIB, SMALL
 
 
 def total_memory(run):
@@ -52,21 +52,27 @@ def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platf
     assert memory["dropped_bytes"] > 0.9 * (zeros + singles)
     assert min(memory["compressed_bytes"], memory["decompressed_bytes"]) > 0.8 * strides
     assert memory["spilled_bytes"] > 0.8 * random
-    # The swap cache still holds the rest, and may hold all of the smallest.
-    assert memory["unspilled_bytes"] > (0.3 * random if times == 8 else 0)
+    assert memory["unspilled_bytes"] > 0.5 * random
 
 
-@pytest.mark.parametrize(
-    ("target", "platform"),
-    [
-        pytest.param(2, "512M", marks=pytest.mark.soak),
-        pytest.param(32, "1G", marks=pytest.mark.bench),
-    ],
-)
-def test_memcached_fills_the_target_and_writes_its_latencies(zerosim, target, platform):
-    options = ["-m", f"{target}G", "--platform-memory", platform, "--workload", "memcached"]
-    run = zerosim.run(*options, timeout=3600).ok()
-    print(run.stdout.decode(), run.stderr)
+def test_with_no_window_nothing_is_evicted_early(zerosim):
+    options = [*SMALL, *zerosim.quick, "--workload", "touch:size=256M"]
+    on, off = (zerosim.run(*options, "--window", size).ok().result for size in ["32M", "0M"])
+    assert off["platform"]["window_bytes"] == off["memory"]["evicted_extents"] == 0
+    assert on["memory"]["dropped_bytes"] > 200 * MIB
+    # The window is the difference, and is no part of the overhead.
+    peak, overhead = (
+        off["memory"][name] - on["memory"][name]
+        for name in ["platform_peak_bytes", "overhead_peak_bytes"]
+    )
+    assert abs(overhead) < 50 * MIB < 200 * MIB < peak
+
+
+@pytest.mark.soak
+def test_memcached_fills_the_target_and_writes_its_latencies(zerosim):
+    target = 2
+    options = ["-m", f"{target}G", "--platform-memory", "512M", "--workload", "memcached"]
+    run = zerosim.run(*options).ok()
     metrics, samples = run.metrics, run.samples("memcached")
     assert metrics["items"] == metrics["inserts"]
     assert samples[-1]["filled_bytes"] == metrics["filled_bytes"] > 0.8 * target * GIB

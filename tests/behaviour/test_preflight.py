@@ -64,6 +64,8 @@ def option(plan, name):
         ("--platform-memory 1P", "this machine has no more RAM"),
         ("--platform-disk 1M", "a platform disk of 1M cannot work"),
         ("--engine exact --platform-cpus 2", "exact engine counts the instructions of one"),
+        ("--window 1M", "a window of 1M cannot work"),
+        pytest.param("--platform-append " + "x" * 1025, "1025 bytes in", id="long-platform-append"),
         ("--window 1T", "part of the platform's RAM"),
         ("--ground-truth -m 1P", "runs in real RAM"),
         ("--ground-truth --platform-memory 1G", "cannot be used with"),
@@ -124,6 +126,13 @@ def test_a_dry_run_prints_both_machines_and_creates_nothing(zerosim, size):
     assert option(target, "-m") == f"{1 << 40}B"
     assert [word for word in platform if word.endswith(f"path={zerosim.cwd}/a,,b c")]
     assert not list(zerosim.cwd.iterdir())
+
+
+def test_a_platforms_own_parameters_come_last_and_stay_text(zerosim):
+    text = "zswap.max_pool_percent=5 a=\"b, -c\" $(d) 'é'"
+    platform, target = plans(zerosim, "--platform-append", text)
+    assert option(platform, "-append").endswith(f" {text}")
+    assert "zswap" not in option(target, "-append")
 
 
 def options(plan, name):

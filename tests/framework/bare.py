@@ -36,6 +36,11 @@ class BootError(Exception):
     """The machine did not power off by itself. The message ends with its console."""
 
 
+def compile_static(sources, program, cflags=()):
+    compiler = [os.environ.get("CC", "cc"), "-static", "-O2", "-Wall", "-Werror", "-s", "-I", UAPI]
+    subprocess.run([*compiler, "-o", program, *sources, *cflags], check=True)
+
+
 def build_init(sources, out_dir, cflags=()) -> Path:
     """Link C or assembly sources into a static /init, and return an initramfs that holds it.
 
@@ -47,8 +52,7 @@ def build_init(sources, out_dir, cflags=()) -> Path:
     for folder in folders:
         (root / folder).mkdir(parents=True, exist_ok=True)
 
-    compiler = [os.environ.get("CC", "cc"), "-static", "-O2", "-Wall", "-Werror", "-s", "-I", UAPI]
-    subprocess.run([*compiler, "-o", root / "init", *sources, *cflags], check=True)
+    compile_static(sources, root / "init", cflags)
 
     initramfs = Path(out_dir) / "initramfs.cpio"
     with initramfs.open("wb") as archive:
