@@ -12,7 +12,8 @@ SOURCES = sorted((Path(__file__).parent / "zbit").glob("*.c"))
 # Not opted in, so that the target's own kernel leaves the evicting to the platform.
 SCRIPT = """
 echo madvise >/sys/kernel/mm/transparent_hugepage/enabled
-mkswap -q /dev/ram0 262144 && swapon /dev/ram0
+mkswap -q /dev/ram0
+swapon /dev/ram0
 stress_swap=/dev/ram0 stress_disk=/dev/vda stress_seconds=$1 ./zbit stress off
 """
 
@@ -31,7 +32,7 @@ def test_a_target_loses_no_write(zerosim, lib, tmp_path, request, kernel, second
         *("--platform-memory", "1G", "--platform-cpus", "2", "--window", "32M"),
         # The stress is to last so long on the wall, however little of that the target gets.
         *("-m", "1G", "-c", "2", "--clock", "host", "--scratch-disk", "1M", *zerosim.quick),
-        *("--", "sh", "-ec", SCRIPT, "sh", str(seconds)),
+        *("--append", "brd.rd_size=262144", "--", "sh", "-ec", SCRIPT, "sh", str(seconds)),
         timeout=seconds + 1800,
     ).ok()
     lines = re.findall(r"^@ stress off (\w+) (\d+)$", run.stdout.decode(), re.M)

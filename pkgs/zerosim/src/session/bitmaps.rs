@@ -10,6 +10,8 @@ use zerosim_shared::size::GIB;
 
 /// Below this they are not worth the faults on what else goes with them.
 pub const MIN_TARGET: u64 = 4 * GIB;
+/// One call takes under 2G.
+const PIECE: usize = GIB as usize;
 
 /// QEMU gives them no name, so this takes all of its small anonymous mappings. Returns false if it
 /// has yet to set up all `memory` bytes of its target.
@@ -20,8 +22,11 @@ pub fn page_out(qemu: u32, memory: u64) -> io::Result<bool> {
     }
     let pid = Pid::from_raw(qemu as i32).ok_or(io::ErrorKind::InvalidInput)?;
     let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
-    for range in others {
-        let range = libc::iovec { iov_base: range.start as *mut _, iov_len: range.len() };
+    let pieces = |all: Range<usize>| {
+        all.clone().step_by(PIECE).map(move |start| (start, PIECE.min(all.end - start)))
+    };
+    for (start, iov_len) in others.into_iter().flat_map(pieces) {
+        let range = libc::iovec { iov_base: start as *mut _, iov_len };
         let (fd, advice) = (pidfd.as_raw_fd(), libc::MADV_PAGEOUT);
         // It needs CAP_SYS_NICE. Without that, they stay until the platform runs short.
         // SAFETY: the kernel reads one `iovec`, whose addresses are another process's.

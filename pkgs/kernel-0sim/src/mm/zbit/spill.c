@@ -43,7 +43,7 @@ static bool zbit_uncache(struct folio *folio, swp_entry_t entry)
 
 	/* remove_mapping() refuses a folio that is dirty, mapped or held. */
 	done = folio_test_swapcache(folio) && folio->swap.val == entry.val &&
-	       !folio_test_writeback(folio) &&
+	       !folio_test_writeback(folio) && !folio_contain_hwpoisoned_page(folio) &&
 	       remove_mapping(swap_address_space(entry), folio);
 	folio_unlock(folio);
 	return done;
@@ -52,7 +52,7 @@ static bool zbit_uncache(struct folio *folio, swp_entry_t entry)
 static void zbit_free_written_folio(swp_entry_t entry)
 {
 	struct folio *folio;
-	bool isolated;
+	bool wanted, isolated;
 
 	folio = filemap_get_folio(swap_address_space(entry), swap_cache_index(entry));
 	if (IS_ERR(folio))
@@ -62,10 +62,15 @@ static void zbit_free_written_folio(swp_entry_t entry)
 	 * Reclaim keeps a folio off the LRU until it has flushed the TLBs, so
 	 * no stale entry leads to one that can be isolated.
 	 */
-	isolated = !folio_mapped(folio) && folio_isolate_lru(folio);
+	wanted = !folio_mapped(folio) && !folio_contain_hwpoisoned_page(folio);
+	isolated = wanted && folio_isolate_lru(folio);
 	folio_put(folio);
-	if (!isolated)
+	if (!isolated) {
+		/* For the next pass, when reclaim has put it back. */
+		if (wanted)
+			__zbit_note_written(entry);
 		return;
+	}
 
 	if (zbit_uncache(folio, entry)) {
 		folio_clear_active(folio);
