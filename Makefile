@@ -63,11 +63,14 @@ test: all node test-deps
 # Long runs, and the kernel's tests again under KASAN and lockdep.
 soak: all node test-deps
 	@pkgs/kernel-0sim/build.sh build/distribution/bzImage distribution
+	@pkgs/kernel-0sim/build.sh --unpatched build/unpatched/bzImage distribution
+	@tests/kernel/selftests/build.sh build/selftests
 	@pkgs/kernel-0sim/build.sh build/debug/bzImage debug
 	$(pytest) $(parallel) -m soak
 	ZEROSIM_TEST_KERNEL=build/distribution/bzImage $(pytest) $(parallel) tests/appliance
 
 bench: all test-deps
+	@tests/bench/platforms/build.sh build/stock
 	$(pytest) -m bench --capture=no
 
 lint: test-deps claim
@@ -79,7 +82,7 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(lib)/platform/root.squashfs)),,all
 	rsync -rlp --delete --chmod=a+rX,go-w $(lib) "$(DESTDIR)$(PREFIX)/lib/"
 	install -Dm755 build/bin/0sim "$(DESTDIR)$(PREFIX)/bin/0sim"
 	install -Dm644 -t "$(share)/doc/0sim" README.md LICENSES/*
-	install -Dm644 -t "$(share)/doc/0sim/docs" docs/*.md
+	install -Dm644 -t "$(share)/doc/0sim/docs" docs/*
 	rm -f $(manuals)
 	umask 022 && build/bin/0sim internal manuals "$(share)"
 

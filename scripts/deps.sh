@@ -13,8 +13,8 @@ build_packages=(
 	mmdebstrap patch patchelf python3 qemu-system-x86 rsync squashfs-tools-ng uidmap xz-utils
 )
 test_packages=(
-	bochs bochs-term bochsbios clang cpio fish gdb git isolinux libclang-rt-dev liblz4-dev
-	man-db python3-venv shellcheck syslinux-common vgabios xorriso zsh
+	bochs bochs-term bochsbios clang cpio fish gdb git isolinux libcap-dev libclang-rt-dev
+	liblz4-dev libnuma-dev man-db python3-venv shellcheck syslinux-common vgabios xorriso zsh
 )
 
 apt_install() {

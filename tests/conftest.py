@@ -51,6 +51,16 @@ def distribution_kernel():
 
 
 @pytest.fixture(scope="session")
+def unpatched_kernel():
+    return built("ZEROSIM_TEST_UNPATCHED_KERNEL", BUILD / "unpatched/bzImage")
+
+
+@pytest.fixture(scope="session")
+def selftests():
+    return built("ZEROSIM_TEST_SELFTESTS", BUILD / "selftests")
+
+
+@pytest.fixture(scope="session")
 def program():
     return built("ZEROSIM_TEST_PROGRAM", BUILD / "bin/0sim")
 

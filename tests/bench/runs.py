@@ -17,7 +17,11 @@ MEMORY = ["platform_peak_bytes", "overhead_peak_bytes", "pool_peak_bytes", "spil
 MEASURED = dict.fromkeys([*MEMORY, "filled_bytes", "elapsed_ns", "command_wall_ms"], int)
 COLUMNS = {**KEY, **MEASURED, "source": str, "cpu_model": str}
 # Everything that a run's figures depend on.
-SOURCES = ["Cargo.*", "pkgs", "hosts/embedded", "tests/bench/arms.py", "tests/bench/platforms"]
+SOURCES = [
+    *("Cargo.*", "pkgs/guest", "pkgs/shared", "pkgs/zerosim", "hosts/embedded"),
+    *(f"pkgs/kernel-0sim/{part}" for part in ["src", "patches", "config/platform.config"]),
+    *("pkgs/kernel-0sim/config/embedded.config", "tests/bench/arms.py", "tests/bench/platforms"),
+]
 TIMEOUT = 3 * 3600
 
 
@@ -47,6 +51,9 @@ class Runs:
 
     def __getitem__(self, cell):
         return self.rows[cell.key]
+
+    def has(self, cells):
+        return all(cell.key in self.rows for cell in cells)
 
     def make(self, cells):
         """Those that are missing, one on each CPU. The longest start first."""

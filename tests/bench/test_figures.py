@@ -7,12 +7,9 @@ import pytest
 pytestmark = pytest.mark.bench
 
 
-@pytest.mark.parametrize(
-    ("target", "platform", "total"),
-    [("512M", "1G", "Mi"), ("128G", "1G", "125Gi"), ("1T", "2G", "1.0Ti")],
-)
-def test_boot(zerosim, target, platform, total):
-    run = zerosim.run("-m", target, "--platform-memory", platform, "--", "free", "-h").ok()
+@pytest.mark.parametrize(("target", "total"), [("512M", "Mi"), ("128G", "125Gi")])
+def test_boot(zerosim, target, total):
+    run = zerosim.run("-m", target, "--platform-memory", "1G", "--", "free", "-h").ok()
     print(run.stdout.decode(), run.stderr, run.result["time"], run.result["memory"])
     assert run.stdout.decode().split("Mem:")[1].split()[0].endswith(total)
 

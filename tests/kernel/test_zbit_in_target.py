@@ -9,11 +9,14 @@ from framework import bare
 from framework.checkout import lib_with
 
 SOURCES = sorted((Path(__file__).parent / "zbit").glob("*.c"))
-# Not opted in, so that the target's own kernel leaves the evicting to the platform.
+# Not opted in, so that the target's own kernel leaves the evicting to the platform. The stress
+# reuses its memory, so dd keeps the platform's window moving.
 SCRIPT = """
-echo madvise >/sys/kernel/mm/transparent_hugepage/enabled
+echo always >/sys/kernel/mm/transparent_hugepage/enabled
+echo 0 >/sys/kernel/mm/transparent_hugepage/use_zero_page
 mkswap -q /dev/ram0
 swapon /dev/ram0
+while dd if=/dev/zero of=/dev/null bs=600M count=1 status=none; do :; done >/dev/null 2>&1 &
 stress_swap=/dev/ram0 stress_disk=/dev/vda stress_seconds=$1 ./zbit stress off
 """
 
@@ -21,7 +24,7 @@ stress_swap=/dev/ram0 stress_disk=/dev/vda stress_seconds=$1 ./zbit stress off
 @pytest.mark.parametrize(
     ("kernel", "seconds"),
     [
-        pytest.param("platform_kernel", 15, id="plain"),
+        pytest.param("platform_kernel", 60, id="plain"),
         pytest.param("debug_kernel", 1800, id="debug", marks=pytest.mark.soak),
     ],
 )
@@ -40,4 +43,4 @@ def test_a_target_loses_no_write(zerosim, lib, tmp_path, request, kernel, second
     print(seen, memory)
     assert (seen["errors"], seen["done"]) == (0, 1)
     assert min(seen["checks"], memory["dropped_bytes"], memory["decompressed_bytes"]) > 0
-    assert memory["evicted_extents"] > 100
+    assert memory["evicted_extents"] > 300

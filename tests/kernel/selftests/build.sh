@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Builds Linux's own mm and zswap selftests, from the source of kernel-0sim.
+#
+# usage: build.sh OUTPUT
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/cache.sh
+. "$here/../../../scripts/cache.sh"
+
+output=$1
+tarball=${LINUX_SOURCE:-/usr/src/linux-source-6.12.tar.xz}
+
+build() {
+	local tree=$1/tree selftests=$1/tree/tools/testing/selftests
+	mkdir "$tree"
+	tar -xf "$tarball" -C "$tree" --strip-components=1 --no-same-owner --exclude='*/drivers/*'
+	make -s -C "$tree" -j"$(nproc)" headers
+	make -s -C "$selftests" -j"$(nproc)" TARGETS=mm FORCE_TARGETS=1 INSTALL_PATH="$1/tests" install >&2
+	# Some 6.12 releases lack definitions that their cgroup tests need, so make would fail there.
+	cc -O2 -DBUF_SIZE=4096 -I"$tree/usr/include" -pthread -o "$1/tests/test_zswap" \
+		"$selftests"/cgroup/{test_zswap,cgroup_util}.c
+	rm -rf "$tree"
+}
+
+cached selftests "$(content_key "$0" "$tarball")" build
+publish "$entry/tests" "$output"

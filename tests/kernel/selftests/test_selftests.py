@@ -1,0 +1,42 @@
+"""Linux's own mm and zswap selftests, with the series and without it."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from framework.zerosim import Zerosim
+
+pytestmark = pytest.mark.soak
+
+
+def verdicts(program, folder, kernel, selftests):
+    """One for each program, and the totals of those that count their own cases."""
+    folder.mkdir()
+    with Zerosim(program, folder) as zerosim:
+        run = zerosim.run(
+            *("--ground-truth", "-m", "2G", "--kernel", kernel, "--scratch-disk", "2G"),
+            *("--append", "quiet zswap.enabled=1"),
+            *("--", Path(__file__).with_name("run.sh"), selftests),
+            timeout=3 * 3600,
+        ).ok()
+    output = run.stdout.decode(errors="replace")
+    assert output.endswith("finished\n")
+    assert not re.search("Call Trace|BUG", run.console)
+    return re.findall(r"^(?:ok \d+|not ok \d+|# # Totals:) .*", output, re.M)
+
+
+def test_the_series_changes_no_result(
+    program, tmp_path, distribution_kernel, unpatched_kernel, selftests
+):
+    kernels = {"ours": distribution_kernel, "unpatched": unpatched_kernel}
+    with ThreadPoolExecutor() as pool:
+        ours, unpatched = pool.map(
+            lambda name: verdicts(program, tmp_path / name, kernels[name], selftests), kernels
+        )
+    print(*ours, sep="\n")
+    assert ours == unpatched
+    passed = [line for line in ours if line.startswith("ok") and "SKIP" not in line]
+    assert any("test_zswapin" in line for line in passed)
+    assert len(passed) > 30
