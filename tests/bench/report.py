@@ -45,7 +45,8 @@ def headline_row(runs, arm, workload):
 def density(runs, arm, workload):
     growth = compared(arm, workload)
     if runs.has(growth.cells) and not arm.spills:
-        return growth.density(runs, "overhead_peak_bytes")
+        column = "platform_peak_bytes" if arm.has_zbit else "overhead_peak_bytes"
+        return growth.density(runs, column)
     return None
 
 
@@ -106,7 +107,7 @@ def bars(axes, values, form):
         for arm in COMPARED
     ]
     drawn = axes.barh([arm.title for arm in COMPARED], [v or 0 for v in values], color=colours)
-    axes.bar_label(drawn, [shown(value, form, "") for value in values], padding=3)
+    axes.bar_label(drawn, [shown(value, form, "no figure") for value in values], padding=3)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.set_xticks([])
     axes.margins(x=0.25)
