@@ -57,7 +57,7 @@ def test_kernel_does_not_warn(boot):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("machine", [{"icount": True}, {"cpus": 2}], ids=["exact", "two-cpus"])
+@pytest.mark.parametrize("machine", [{"icount": True}, {"cpus": 3}], ids=["exact", "two-cpus"])
 def test_debug_kernel_does_not_warn_and_has_tracepoints(debug_kernel, initramfs, machine):
     events = [f"kvm_vtime_{name}" for name in ["run", "state", "irq", "alarm", "idle"]]
     append = "tsc=reliable trace_event=" + ",".join(events)
@@ -162,10 +162,15 @@ def test_interrupt_arrives_once_however_long_its_handler_takes(boot):
     assert boot.virtual["slow_handler_ticks"] == boot.host["slow_handler_ticks"] == 1
 
 
-def test_qemu_delivers_it_twice_without_the_workaround(platform_kernel, initramfs):
+def test_exit_between_sti_and_hlt_loses_no_wake_up(boot):
+    assert boot.virtual["sti_shadow_ticks"] == boot.host["sti_shadow_ticks"] == 1
+
+
+def test_qemu_gets_both_wrong_without_the_workarounds(platform_kernel, initramfs):
     append = "tsc=reliable kvm_amd.tcg_errata=0"
     console = bare.boot_qemu(platform_kernel, initramfs, icount=True, append=append)
     assert "@ host.slow_handler_ticks 2\n" in console
+    assert "@ host.sti_shadow_ticks 2\n" in console
 
 
 def test_farthest_deadline_does_not_overflow(boot):

@@ -173,6 +173,25 @@ static void guest_slow_handler(void)
 	seen = ticks;
 }
 
+/* The HLT is alone on its page, so a new VM exits when it fetches it. */
+void halt_on_next_page(void);
+asm(".pushsection .text\n"
+	".balign 4096\n"
+	".skip 4095\n"
+	"halt_on_next_page: sti; hlt; ret\n"
+	".balign 4096\n"
+	".popsection");
+
+/* A tick that is taken too soon leaves the guest asleep until the next. */
+static void guest_exit_in_sti_shadow(void)
+{
+	asm volatile("cli" : : : "memory");
+	work_until(timer_start(PERIODIC, 10 * MSEC) + to_cycles(12 * MSEC));
+	halt_on_next_page();
+	seen = ticks;
+	wrmsr(MSR_TMICT, 0);
+}
+
 static void guest_farthest_deadline(void)
 {
 	timer_start(DEADLINE, SEC);
@@ -245,6 +264,8 @@ void measure_timers(bool virtual)
 	report(seen, "full_count_lost_ns");
 	vm_run(&vm, guest_slow_handler);
 	report(seen, "slow_handler_ticks");
+	vm_run(&vm, guest_exit_in_sti_shadow);
+	report(seen, "sti_shadow_ticks");
 	vm_run(&vm, guest_farthest_deadline);
 	report(seen, "farthest_deadline_ticks");
 
