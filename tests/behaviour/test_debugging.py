@@ -138,6 +138,12 @@ def test_a_vmlinux_is_moved_to_where_kaslr_has_put_the_kernel(zerosim, target):
     assert "cannot use /bin/sh" in zerosim.refusal(*gdb(target.name, options=["--vmlinux=/bin/sh"]))
 
 
+def test_a_gdb_that_follows_another_at_once_has_symbols(zerosim, target):
+    for _ in range(2):
+        output = zerosim.output(*gdb(target.name, "info address schedule", "shell sleep 3"))
+        assert 'Symbol "schedule" is at 0x' in output
+
+
 def test_a_killed_gdb_lets_the_target_go_on(zerosim, target):
     commands = ["set breakpoint always-inserted on", "break schedule", "shell sleep 1000"]
     with zerosim.popen(*gdb(target.name, *commands)) as first:

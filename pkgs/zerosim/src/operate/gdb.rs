@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 
 use super::exec;
-use super::request::{Reply, Request};
+use super::request::{Reply, Request, RunningKernel};
 use crate::kernel::symbols;
 use crate::limits::Refusal;
 use crate::listing::Listed;
@@ -36,14 +36,18 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     files::make_private(&folder)?;
     let path = files::path_for_others(&folder);
 
-    let symbols = match load_symbols(&target, vmlinux.as_deref(), &path) {
+    let (Reply::Kernel(kernel), _) = super::ask(&target, &Request::Kernel)? else {
+        bail!("the run does not tell its kernel");
+    };
+    // Refused if another gdb holds the target. It runs on until ours first speaks.
+    let (_, stub) = super::ask(&target, &Request::Gdb)?;
+    let symbols = match load_symbols(&target, &kernel, vmlinux.as_deref(), &path) {
         Err(error) if vmlinux.is_some() => {
             return Err(Refusal::Declined(format!("{error:#}")).into());
         }
         symbols => symbols,
     };
     let listener = files::listen_in(&folder, "socket")?;
-    let (_, stub) = super::ask(&target, &Request::Gdb)?;
 
     let mut commands = vec!["set architecture i386:x86-64".into(), "set remotetimeout 60".into()];
     match symbols {
@@ -65,14 +69,16 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
 }
 
 /// Gives the command that does so.
-fn load_symbols(target: &Listed, vmlinux: Option<&Path>, scratch: &Path) -> Result<String> {
-    let (Reply::Kernel(kernel), _) = super::ask(target, &Request::Kernel)? else {
-        bail!("the run does not tell its kernel");
-    };
+fn load_symbols(
+    target: &Listed,
+    kernel: &RunningKernel,
+    vmlinux: Option<&Path>,
+    scratch: &Path,
+) -> Result<String> {
     let file = scratch.join("vmlinux");
     let Some(vmlinux) = vmlinux.or(kernel.vmlinux.as_deref().map(Path::new)) else {
-        let stands = matches!(target.entry.activity, Some(Activity::Hung | Activity::Debugging));
-        ensure!(!stands, "a target that has hung cannot list its own");
+        let has_hung = target.entry.activity == Some(Activity::Hung);
+        ensure!(!has_hung, "a target that has hung cannot list its own");
         let kallsyms = exec::output(target, &["cat", "/proc/kallsyms"], MAX_KALLSYMS);
         symbols::write_from_kallsyms(&kallsyms.context("cannot read /proc/kallsyms")?, &file)?;
         return Ok(format!("symbol-file {}", file.display()));
