@@ -24,6 +24,12 @@ def stock(name, title, params, **rest):
 
 OURS = Arm("ours", "kernel-0sim")
 SPILLING = Arm("spilling", "kernel-0sim, spilling", "zswap.max_pool_percent=1", spills=True)
+KEEPING = Arm(
+    "no-free-written",
+    "No freeing of written pages",
+    f"{SPILLING.params} zbit.free_written=0",
+    spills=True,
+)
 
 STOCK = [
     stock("stock-lz4", "THP, LZ4", "thp=split compressor=lz4"),

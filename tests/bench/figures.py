@@ -65,5 +65,9 @@ def compared(arm, workload):
     return Growth(arm, workload, COMPARED_GIB)
 
 
+def spilled(arm):
+    return Cell(arm, "memcached", COUNTED_GIB)
+
+
 def cells_of(figures):
     return [cell for figure in figures for cell in figure.cells]

@@ -6,8 +6,8 @@ from statistics import median
 import matplotlib
 from matplotlib.figure import Figure
 
-from bench.arms import OURS, SPILLING, STOCK, WITHOUT_A_SAVING, WITHOUT_A_SHORTCUT
-from bench.figures import HEADLINE_GIB, Hidden, cells_of, compared, headline
+from bench.arms import KEEPING, OURS, SPILLING, STOCK, WITHOUT_A_SAVING, WITHOUT_A_SHORTCUT
+from bench.figures import HEADLINE_GIB, Hidden, cells_of, compared, headline, spilled
 from framework.zerosim import MIB
 
 WORKLOADS = ["touch", "memcached"]
@@ -73,6 +73,12 @@ def compared_row(runs, arm):
     ]
 
 
+def spilling_row(runs, arm):
+    cell, columns = spilled(arm), ["platform_peak_bytes", "spilled_bytes"]
+    sizes = (runs[cell][column] / MIB if runs.has([cell]) else None for column in columns)
+    return [arm.title, *(shown(size, "{:.0f} MiB".format) for size in sizes)]
+
+
 def tables(runs):
     sizes = [f"Peak at {gib} GiB" for gib in HEADLINE_GIB]
     measures = [f"{what}, `{name}`" for what in ["Density", "s/GiB"] for name in WORKLOADS]
@@ -82,6 +88,10 @@ def tables(runs):
             [headline_row(runs, *line) for line in HEADLINES],
         ),
         "comparison": table(["Platform", *measures], [compared_row(runs, arm) for arm in COMPARED]),
+        "spilling": table(
+            ["Platform", "Peak", "Spilled"],
+            [spilling_row(runs, arm) for arm in [SPILLING, KEEPING]],
+        ),
         "instructions": table(
             ["Platform", *(f"`{name}`" for name in WORKLOADS)],
             [

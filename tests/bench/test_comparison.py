@@ -6,8 +6,8 @@ from statistics import median
 import pytest
 
 from bench import report
-from bench.arms import OURS, SPILLING, STOCK, WITHOUT_A_SAVING, WITHOUT_A_SHORTCUT
-from bench.figures import Hidden, cells_of, compared, headline
+from bench.arms import KEEPING, OURS, SPILLING, STOCK, WITHOUT_A_SAVING, WITHOUT_A_SHORTCUT
+from bench.figures import Hidden, cells_of, compared, headline, spilled
 from bench.runs import Runs
 from framework.checkout import BUILD, ROOT
 
@@ -61,6 +61,13 @@ def test_with_each_saving_off(runs):
     # zsmalloc is too close to ztier for runs of this size. test_pools.py tells them apart.
     ours, *rest = (report.density(runs, arm, "memcached") for arm in arms if arm.name != "no-ztier")
     assert ours > max(rest)
+
+
+def test_with_written_pages_kept(runs):
+    cells = [spilled(SPILLING), spilled(KEEPING)]
+    runs.make(cells)
+    freeing, keeping = (runs[cell]["platform_peak_bytes"] for cell in cells)
+    assert freeing < keeping
 
 
 def test_with_each_shortcut_off(runs):
