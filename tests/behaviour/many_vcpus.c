@@ -5,8 +5,10 @@
  *   many_vcpus work ROUNDS	the same loop on every vCPU at once
  *   many_vcpus pingpong HOPS	two vCPUs wake each other through a futex
  *   many_vcpus slab ROUNDS	every vCPU has the kernel allocate and free
+ *   many_vcpus fpu ROUNDS	every vCPU loads its FPU's state, and exits
  */
 #include <err.h>
+#include <immintrin.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -45,6 +47,18 @@ static void slab(int cpu)
 		close(eventfd(0, 0));
 }
 
+static void fpu(int cpu)
+{
+	_Alignas(16) char state[512];
+
+	_fxsave(state);
+	for (long i = 0; i < count; i++) {
+		for (int j = 0; j < 100; j++)
+			_fxrstor(state);
+		asm volatile("cpuid" : : : "rax", "rbx", "rcx", "rdx");
+	}
+}
+
 static void pingpong(int cpu)
 {
 	for (long i = 0; i < count / 2; i++) {
@@ -54,6 +68,11 @@ static void pingpong(int cpu)
 		syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, 1);
 	}
 }
+
+static const struct {
+	const char *name;
+	void (*run)(int cpu);
+} tasks[] = { { "work", work }, { "pingpong", pingpong }, { "slab", slab }, { "fpu", fpu } };
 
 static void *run_on(void *arg)
 {
@@ -78,10 +97,13 @@ int main(int argc, char **argv)
 	long long first = 0, last = 0;
 	long cpus;
 
-	if (argc != 3)
-		errx(2, "usage: many_vcpus work|pingpong|slab COUNT");
+	for (size_t i = 0; argc == 3 && i < sizeof(tasks) / sizeof(*tasks); i++) {
+		if (!strcmp(argv[1], tasks[i].name))
+			task = tasks[i].run;
+	}
+	if (!task)
+		errx(2, "usage: many_vcpus work|pingpong|slab|fpu COUNT");
 	count = atol(argv[2]);
-	task = !strcmp(argv[1], "work") ? work : !strcmp(argv[1], "slab") ? slab : pingpong;
 	cpus = task == pingpong ? 2 : sysconf(_SC_NPROCESSORS_ONLN);
 
 	pthread_barrier_init(&ready, NULL, cpus);

@@ -112,6 +112,18 @@ def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, use
 
 
 @pytest.mark.soak
+@pytest.mark.parametrize("uses_first", [False, True], ids=["default", "control"])
+def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed, uses_first):
+    options = ["--engine", "tcg", "--platform-cpus", "2", "-c", "2", "-m", "256M", *zerosim.quick]
+    options += ["--platform-append", "systemd.cpu_affinity=0-1"] * uses_first
+    command = ["sh", "-c", 'echo begun; "$0" fpu 100000', timed]
+    run = zerosim.run(*options, "--clock", "host", "--timeout", "5m", "--", *command)
+    print(run.result["outcome"], run.result["message"], run.result["time"])
+    assert run.stdout.startswith(b"begun")
+    assert (run.result["outcome"] != "ok") == uses_first
+
+
+@pytest.mark.soak
 def test_sixteen_vcpus_boot_twenty_times(zerosim):
     zerosim.output("platform", "start", "--engine", "tcg", "--platform-cpus", "2")
     options = ["--platform", "default", "-c", "16", "-m", "512M", "--append", "quiet"]

@@ -66,6 +66,7 @@ def option(plan, name):
         ("--platform-memory 100M", "a platform of 100M cannot work"),
         ("--platform-memory 1P", "this machine has no more RAM"),
         ("--platform-disk 1M", "a platform disk of 1M cannot work"),
+        ("--engine tcg --platform-cpus 255", "at most 254"),
         ("--engine exact --platform-cpus 2", "exact engine counts the instructions of one"),
         ("--window 1M", "a window of 1M cannot work"),
         pytest.param("--platform-append " + "x" * 1025, "1025 bytes in", id="long-platform-append"),
@@ -150,6 +151,13 @@ def test_over_255_vcpus_get_x2apic_a_split_irqchip_and_remapping(zerosim, cpus, 
     assert ("kernel-irqchip=split" in option(target, "-machine")) == remapped
     # It has to come before the devices whose interrupts it remaps.
     assert (option(target, "-device") == "intel-iommu,intremap=on,eim=on") == remapped
+
+
+@pytest.mark.parametrize(("cpus", "emulated", "used"), [(1, 1, None), (2, 3, "1-2")])
+def test_several_emulated_cpus_leave_the_first_alone(zerosim, cpus, emulated, used):
+    platform, _ = plans(zerosim, "--engine", "tcg", "--platform-cpus", str(cpus))
+    params = dict(word.partition("=")[::2] for word in option(platform, "-append").split())
+    assert (option(platform, "-smp"), params.get("systemd.cpu_affinity")) == (str(emulated), used)
 
 
 @pytest.mark.parametrize(("tebibytes", "backends"), [(8, 1), (9, 3), (16, 4)])

@@ -5,6 +5,7 @@
  * or, as the control, "host".
  */
 #include <fcntl.h>
+#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -88,6 +89,17 @@ static void report_trace(void)
 	}
 }
 
+/* With several CPUs, QEMU can corrupt the first one's VM entries and exits. */
+static void shun_first_cpu(void)
+{
+	cpu_set_t allowed;
+
+	must(sched_getaffinity(0, sizeof(allowed), &allowed));
+	CPU_CLR(0, &allowed);
+	if (CPU_COUNT(&allowed))
+		must(sched_setaffinity(0, sizeof(allowed), &allowed));
+}
+
 static void power_off(void)
 {
 	tcdrain(STDOUT_FILENO);
@@ -118,6 +130,8 @@ int main(int argc, char **argv)
 	must(mount("proc", "/proc", "proc", 0, NULL));
 	must(mount("sysfs", "/sys", "sysfs", 0, NULL));
 	kvm = must(open("/dev/kvm", O_RDWR | O_CLOEXEC));
+
+	shun_first_cpu();
 
 	/* Let the kernel finish calibrating its TSC. */
 	sleep_ns(2 * SEC);

@@ -49,7 +49,7 @@ pub fn plan(
     );
     qemu.option("-machine", MACHINE)
         .option("-m", format!("{}B", platform.memory))
-        .option("-smp", platform.cpus.to_string())
+        .option("-smp", (platform.cpus + u32::from(shuns_first_cpu(platform))).to_string())
         .option("-kernel", install.platform_kernel()?)
         .option("-append", kernel_params(platform, swap, network))
         .option("-chardev", format!("file,id=log,append=on,path=/dev/fd/{LOG_FD}"))
@@ -79,6 +79,13 @@ pub fn plan(
     Ok(qemu)
 }
 
+/// Whenever an emulated CPU loads its FPU's state, QEMU rewrites a word of the first CPU's, with no
+/// lock. That word also says whether nested paging and interrupts are on, so a VM entry or exit
+/// there can be half undone. The platform gets one CPU more, and runs no program on the first.
+fn shuns_first_cpu(platform: &Platform) -> bool {
+    platform.engine.is_emulated() && platform.cpus > 1
+}
+
 fn kernel_params(platform: &Platform, swap: Swap, network: bool) -> String {
     let mut params = String::from("root=/dev/vda console=ttyS0 panic=-1 oops=panic");
     params.extend(KERNEL_PARAMS.lines().filter(|l| !l.starts_with('#')).flat_map(|l| [" ", l]));
@@ -95,6 +102,9 @@ fn kernel_params(platform: &Platform, swap: Swap, network: bool) -> String {
         // which spoils the kernel's calibration of that TSC and its checks against other clocks.
         params += " mitigations=off tsc=reliable no_timer_check";
         params += &format!(" tsc_early_khz={}", platform.tsc_khz);
+    }
+    if shuns_first_cpu(platform) {
+        params += &format!(" systemd.cpu_affinity=1-{0} irqaffinity=1-{0}", platform.cpus);
     }
     format!("{params} {}", platform.append).trim_end().into()
 }

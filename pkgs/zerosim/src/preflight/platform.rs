@@ -86,6 +86,10 @@ fn embedded(
     } else {
         args.platform_cpus.unwrap_or(target_cpus.min(machine.cpus))
     };
+    if engine.is_emulated() {
+        let limit = Limit::new(254, "the emulator has 255, and one stays idle");
+        limit.check_count("platform CPUs", cpus)?;
+    }
 
     let needed = (target_memory / TARGET_PER_SWAP).clamp(MIN_SWAP, limits::MAX_DISK);
     let disk = check_disk(args.platform_disk.map_or(needed, |size| size.0), limits::MIN_DISK)?;
