@@ -109,7 +109,7 @@ def test_a_platform_that_dies_is_a_simulator_error(zerosim):
     with zerosim.start(*SMALL, *zerosim.quick, *IDLE) as (process, out):
         os.kill(zerosim.wait_for_qemu(), signal.SIGKILL)
         run = finish(process, out).ended("simulator-error", 125)
-    assert "the platform died" in run.stderr
+    assert "the platform died: its QEMU was killed by SIGKILL" in run.stderr
     left_only_the_result(zerosim, run)
 
 

@@ -6,8 +6,9 @@ use std::io::Write;
 use std::net::Shutdown;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::process::Child;
+use std::process::{Child, ExitStatus};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -21,6 +22,8 @@ use crate::settings::View;
 use crate::{qemu, session};
 
 const LOG_TAIL: u64 = 64 << 10;
+/// A process closes its sockets a moment before it can be waited for.
+const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 /// All that a launch needs and may be refused for, gathered before there is a result directory.
 pub enum Launcher {
@@ -95,6 +98,18 @@ impl Link {
         match &self.peer {
             Peer::Thread(_) => String::new(),
             Peer::Embedded { log, .. } | Peer::Lasting { log, .. } => log.tail(),
+        }
+    }
+
+    /// How the platform's QEMU has ended, if this run started it.
+    pub fn platform_status(&mut self) -> Option<ExitStatus> {
+        let Peer::Embedded { qemu, .. } = &mut self.peer else { return None };
+        let start = Instant::now();
+        loop {
+            match qemu.try_wait().ok()? {
+                None if start.elapsed() < EXIT_WAIT => thread::sleep(Duration::from_millis(10)),
+                status => return status,
+            }
         }
     }
 }

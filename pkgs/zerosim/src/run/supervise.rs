@@ -120,7 +120,7 @@ impl<'a> Run<'a> {
             inputs: inbox.sender.clone(),
             desk: self.desk.clone(),
         };
-        let link = launcher.launch(self.settings, dir)?;
+        let mut link = launcher.launch(self.settings, dir)?;
         let stream = link.stream.try_clone()?;
         thread::spawn(move || reader.run(stream));
         let session = Sender::new(link.stream.try_clone()?);
@@ -134,7 +134,7 @@ impl<'a> Run<'a> {
         let mut has_ended = true;
         let verdict = match self.wait(&inbox.receiver, dir) {
             Ok(Some((ending, console))) => Verdict::ended(ending, &console),
-            Ok(None) => Verdict::lost(&link.platform_log()),
+            Ok(None) => Verdict::lost(link.platform_status(), &link.platform_log()),
             Err(stop) => {
                 has_ended = self.phase != Phase::BootingPlatform && {
                     self.send(Control::Stop);

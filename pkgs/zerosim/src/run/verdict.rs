@@ -1,6 +1,8 @@
 //! How a run's end becomes an outcome, an exit status and a message.
 
 use std::io::{self, ErrorKind};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use zerosim_shared::agent::{Exit, FAILURE_PREFIX};
@@ -111,9 +113,18 @@ impl Verdict {
     }
 
     /// The platform went away without a word.
-    pub fn lost(log: &str) -> Self {
+    pub fn lost(qemu: Option<ExitStatus>, log: &str) -> Self {
         let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
-        let clue = clues.iter().find_map(|clue| after(log, clue)).unwrap_or("no reason given");
+        let said = clues.iter().find_map(|clue| after(log, clue));
+        let clue = match (qemu.and_then(|qemu| qemu.signal()), said) {
+            (Some(signal), _) => format!("its QEMU was killed by {}", signal_name(signal)),
+            (None, Some(said)) => said.into(),
+            (None, None) => match qemu.and_then(|qemu| qemu.code()) {
+                Some(0) => "it reset or powered off".into(),
+                Some(code) => format!("its QEMU exited with status {code}"),
+                None => "no reason given".into(),
+            },
+        };
         Self::error(format!("the platform died: {clue}; see {PLATFORM_LOG}"))
     }
 
@@ -167,6 +178,21 @@ fn signal_name(signal: i32) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lost_platform_is_explained_by_its_log_or_by_how_its_qemu_ended() {
+        let panic = "[1.0] Kernel panic - not syncing: oops\r\n";
+        for (wait_status, log, text) in [
+            (Some(libc::SIGSEGV), panic, "its QEMU was killed by SIGSEGV"),
+            (Some(0), panic, "oops"),
+            (Some(0), "", "it reset or powered off"),
+            (Some(1 << 8), "", "its QEMU exited with status 1"),
+            (None, "", "no reason given"),
+        ] {
+            let message = Verdict::lost(wait_status.map(ExitStatus::from_raw), log).message;
+            assert_eq!(message, Some(format!("the platform died: {text}; see {PLATFORM_LOG}")));
+        }
+    }
 
     #[test]
     fn the_console_tells_why_a_target_reset() {
