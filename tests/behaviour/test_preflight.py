@@ -66,7 +66,7 @@ def option(plan, name):
         ("--platform-memory 100M", "a platform of 100M cannot work"),
         ("--platform-memory 1P", "this machine has no more RAM"),
         ("--platform-disk 1M", "a platform disk of 1M cannot work"),
-        ("--engine tcg --platform-cpus 255", "at most 254"),
+        ("--engine tcg --platform-cpus 255", "number that fits is 254"),
         ("--engine exact --platform-cpus 2", "exact engine counts the instructions of one"),
         ("--window 1M", "a window of 1M cannot work"),
         pytest.param("--platform-append " + "x" * 1025, "1025 bytes in", id="long-platform-append"),
