@@ -108,7 +108,7 @@ def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, use
     command = ["--", timed, "slab", str(rounds)]
     run = zerosim.run(*options, "-m", "512M", "--append", append, *command, timeout=3600)
     print(run.result["outcome"], run.result["time"], *re.findall("RIP.*|EFLAGS.*", run.console))
-    assert (run.result["outcome"] != "ok") == uses_cx16
+    assert run.result["outcome"] == ("panic" if uses_cx16 else "ok")
 
 
 @pytest.mark.soak

@@ -11,7 +11,7 @@ from framework.checkout import ROOT
 
 pytestmark = pytest.mark.soak
 
-PASS = 0
+PASS, SKIP = 0, 4
 # Benchmarks and stresses, which take an emulator hours.
 TOO_SLOW = re.compile(
     "perf_test|stress_test|max_guest_memory|hardware_disable|nx_huge_pages|rseq|^dirty_log_test"
@@ -53,8 +53,10 @@ def test_the_series_changes_no_result(
     patched, unpatched = dict(ours), statuses(unpatched_kernel, programs, tmp_path)
     for _ in range(2):
         if again := [path for path in programs if patched[path.name] != unpatched[path.name]]:
-            patched |= statuses(distribution_kernel, again, tmp_path)
-            unpatched |= statuses(unpatched_kernel, again, tmp_path)
+            for known, kernel in [(patched, distribution_kernel), (unpatched, unpatched_kernel)]:
+                # A skip says nothing about what differed.
+                rerun = statuses(kernel, again, tmp_path)
+                known |= {name: status for name, status in rerun.items() if status != SKIP}
     assert patched == unpatched
     assert list(patched.values()).count(PASS) > 30
 
