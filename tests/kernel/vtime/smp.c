@@ -8,6 +8,7 @@
 
 #include "vtime.h"
 
+#define LEAD_IN		(2 * MSEC)
 #define WORK		(20 * MSEC)
 #define HOLD		(10 * USEC)
 #define POLLS		200
@@ -18,16 +19,42 @@ static struct vm vcpus[MAX_VCPUS];
 static pthread_t threads[MAX_VCPUS];
 static void (*guests[MAX_VCPUS])(void);
 
-/* When both begin.  It is late enough for either to have been started. */
+/* When both begin, which is as a window does. */
 static uint64_t start;
+static int arrived;
+static bool met;
 static uint64_t progress, sent_tsc;
 static bool released;
 static int64_t seen;
 static _Alignas(PAGE_SIZE) char slow_page[PAGE_SIZE];
 
+/* Either thread may come first, and no window bounds a vCPU while it is alone. */
+static void meet(void)
+{
+	if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == MAX_VCPUS) {
+		start = rdtsc() + to_cycles(LEAD_IN);
+		progress = start;
+		__atomic_store_n(&met, true, __ATOMIC_RELEASE);
+	}
+	while (!__atomic_load_n(&met, __ATOMIC_ACQUIRE))
+		;
+}
+
+static void guest_first(void)
+{
+	meet();
+	guests[0]();
+}
+
+static void guest_second(void)
+{
+	meet();
+	guests[1]();
+}
+
 static void *vcpu_thread(void *id)
 {
-	vm_run(&vcpus[(uintptr_t)id], guests[(uintptr_t)id]);
+	vm_run(&vcpus[(uintptr_t)id], id ? guest_second : guest_first);
 	return NULL;
 }
 
@@ -42,12 +69,11 @@ static void create_pair(int64_t window_ns)
 	vcpus[1] = vm_add_vcpu(&vcpus[0], 1);
 	clock_config.window_ns = 0;
 
-	/* From its first run on, a vCPU holds the other back. */
+	/* A first run is slow, and is not to be measured. */
 	vm_run(&vcpus[0], guest_nothing);
 	vm_run(&vcpus[1], guest_nothing);
 
-	start = to_cycles(2 * MSEC);
-	progress = start;
+	start = to_cycles(LEAD_IN);
 	released = false;
 	ipi_tsc = 0;
 	seen = 0;
@@ -57,6 +83,8 @@ static void run_pair(void (*first)(void), void (*second)(void))
 {
 	guests[0] = first;
 	guests[1] = second;
+	arrived = 0;
+	met = false;
 
 	for (uintptr_t id = 0; id < MAX_VCPUS; id++)
 		must(-pthread_create(&threads[id], NULL, vcpu_thread, (void *)id));
