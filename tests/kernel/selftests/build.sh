@@ -17,7 +17,8 @@ build() {
 	make -s -C "$tree" -j"$(nproc)" headers
 	make -s -C "$selftests" -j"$(nproc)" TARGETS=mm FORCE_TARGETS=1 INSTALL_PATH="$1/tests" install >&2
 	# Some 6.12 releases lack definitions that their cgroup tests need, so make would fail there.
-	cc -O2 -DBUF_SIZE=4096 -I"$tree/usr/include" -pthread -o "$1/tests/test_zswap" \
+	# Optimized, they would allocate nothing.
+	cc -O0 -DBUF_SIZE=4096 -I"$tree/usr/include" -pthread -o "$1/tests/test_zswap" \
 		"$selftests"/cgroup/{test_zswap,cgroup_util}.c
 	# Static, for a machine with no userland.
 	mkdir "$1/kvm"

@@ -11,14 +11,14 @@ from framework.zerosim import Zerosim
 pytestmark = pytest.mark.soak
 
 
-def verdicts(program, folder, kernel, selftests):
+def verdicts(program, folder, kernel, selftests, suite):
     """One for each program, and the totals of those that count their own cases."""
     folder.mkdir()
     with Zerosim(program, folder) as zerosim:
         run = zerosim.run(
             *("--ground-truth", "-m", "2G", "--kernel", kernel, "--scratch-disk", "2G"),
             *("--append", "quiet zswap.enabled=1"),
-            *("--", Path(__file__).with_name("run.sh"), selftests / "mm"),
+            *("--", Path(__file__).with_name("run.sh"), selftests / "mm", suite),
             timeout=3 * 3600,
         ).ok()
     output = run.stdout.decode(errors="replace")
@@ -27,16 +27,17 @@ def verdicts(program, folder, kernel, selftests):
     return re.findall(r"^(?:ok \d+|not ok \d+|# # Totals:) .*", output, re.M)
 
 
+@pytest.mark.parametrize(("suite", "passes"), [("zswap", 7), ("mm", 50)])
 def test_the_series_changes_no_result(
-    program, tmp_path, distribution_kernel, unpatched_kernel, selftests
+    program, tmp_path, distribution_kernel, unpatched_kernel, selftests, suite, passes
 ):
     kernels = {"ours": distribution_kernel, "unpatched": unpatched_kernel}
     with ThreadPoolExecutor() as pool:
         ours, unpatched = pool.map(
-            lambda name: verdicts(program, tmp_path / name, kernels[name], selftests), kernels
+            lambda name: verdicts(program, tmp_path / name, kernels[name], selftests, suite),
+            kernels,
         )
     print(*ours, sep="\n")
     assert ours == unpatched
     passed = [line for line in ours if line.startswith("ok") and "SKIP" not in line]
-    assert any("test_zswapin" in line for line in passed)
-    assert len(passed) > 30
+    assert len(passed) >= passes
