@@ -7,11 +7,15 @@ from statistics import median
 import pytest
 
 from framework import bare
+from framework.zerosim import wait_until
 
 EXACT = ("--engine", "exact", "--platform-memory", "1G", "-m", "512M", "--append", "quiet nokaslr")
 # No bound to speak of, no wait for a spinning vCPU's peers, and no time on interrupts.
 APART = ("--drift", "1s", "--platform-append", "kvm.vtime_spin_wait=0 kvm.vtime_stamp_irqs=0")
 CLOCKS = "/sys/devices/system/clocksource/clocksource0"
+TWO_CPUS = ("--engine", "tcg", "--platform-cpus", "2")
+LARGE = pytest.mark.parametrize(("cpus", "memory"), [(64, "2G"), (8, "256G")])
+TROUBLE = re.compile(r"soft lockup|rcu.*stall|unstable|Call Trace", re.I)
 MSEC = 1e-3
 
 
@@ -32,7 +36,7 @@ def thrice(zerosim, timed, task, count, *options):
 
 
 def assert_healthy(run):
-    assert not re.search(r"soft lockup|rcu.*stall|unstable|Call Trace", run.console, re.I)
+    assert not TROUBLE.search(run.console)
     assert not [doubt for doubt in run.result["clock"]["doubts"] if "without it" in doubt]
 
 
@@ -83,12 +87,12 @@ def test_eight_vcpus_work_in_the_time_of_one(zerosim, timed):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize(("cpus", "memory"), [(64, "2G"), (8, "256G")])
+@LARGE
 def test_a_large_target_boots_and_works_on_the_tsc(zerosim, timed, cpus, memory):
     script = (
         f'nproc; cat {CLOCKS}/available_clocksource {CLOCKS}/current_clocksource; "$0" work 9999'
     )
-    options = ["--engine", "tcg", "--platform-cpus", "2", "-c", str(cpus), "-m", memory]
+    options = [*TWO_CPUS, "-c", str(cpus), "-m", memory]
     run = zerosim.run(*options, "--", "sh", "-ec", script, timed, timeout=3600).ok()
     print(run.result["time"], run.result["clock"])
     count, available, current, _ = run.stdout.decode().splitlines()
@@ -98,11 +102,26 @@ def test_a_large_target_boots_and_works_on_the_tsc(zerosim, timed, cpus, memory)
 
 
 @pytest.mark.soak
+@LARGE
+def test_on_the_hosts_clock_a_large_target_complains(zerosim, cpus, memory):
+    options = [*TWO_CPUS, "-c", str(cpus), "-m", memory, "--clock", "host"]
+    with zerosim.start(*options, "--", "true") as (process, out):
+        console = out / "console.log"
+
+        def trouble():
+            return console.exists() and TROUBLE.search(console.read_text(errors="replace"))
+
+        wait_until(lambda: trouble() or process.poll() is not None, interval=5, patience=3600)
+        print(trouble())
+        assert trouble()
+
+
+@pytest.mark.soak
 @pytest.mark.parametrize("uses_cx16", [False, True], ids=["default", "control"])
 def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, uses_cx16):
     if uses_cx16 and not bare.is_qemu_7():
         pytest.skip("only QEMU 7 has the flaw")
-    options = ["--engine", "tcg", "--platform-cpus", "2", "-c", "4", "--drift", "100us"]
+    options = [*TWO_CPUS, "-c", "4", "--drift", "100us"]
     append = "quiet" + " clearcpuid=" * uses_cx16
     rounds = 2_000_000 if uses_cx16 else 500_000
     command = ["--", timed, "slab", str(rounds)]
@@ -114,7 +133,7 @@ def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, use
 @pytest.mark.soak
 @pytest.mark.parametrize("uses_first", [False, True], ids=["default", "control"])
 def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed, uses_first):
-    options = ["--engine", "tcg", "--platform-cpus", "2", "-c", "2", "-m", "256M", *zerosim.quick]
+    options = [*TWO_CPUS, "-c", "2", "-m", "256M", *zerosim.quick]
     options += ["--platform-append", "systemd.cpu_affinity=0-1"] * uses_first
     command = ["sh", "-c", 'echo begun; "$0" fpu 100000', timed]
     run = zerosim.run(*options, "--clock", "host", "--timeout", "5m", "--", *command)
@@ -125,14 +144,20 @@ def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed, uses_first):
 
 @pytest.mark.soak
 def test_sixteen_vcpus_boot_twenty_times(zerosim):
-    zerosim.output("platform", "start", "--engine", "tcg", "--platform-cpus", "2")
-    options = ["--platform", "default", "-c", "16", "-m", "512M", "--append", "quiet"]
+    target = ["-c", "16", "-m", "512M", "--append", "quiet", *zerosim.quick, "--", "nproc"]
+    zerosim.output("platform", "start", *TWO_CPUS)
+    skews = []
     for _ in range(20):
-        run = zerosim.run(*options, *zerosim.quick, "--", "nproc").ok()
+        run = zerosim.run("--platform", "default", *target).ok()
         print(run.result["time"])
         assert run.stdout == b"16\n"
-        assert run.result["time"]["peak_skew_s"] > 0
         assert_healthy(run)
+        skews.append(run.result["time"]["peak_skew_s"])
+
+    # Without the bound they still boot, but far apart.
+    apart = zerosim.run(*TWO_CPUS, *APART, *target).ok().result["time"]
+    print(apart)
+    assert 0 < min(skews) <= max(skews) < apart["peak_skew_s"]
 
 
 @pytest.mark.soak

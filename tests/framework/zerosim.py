@@ -218,8 +218,8 @@ def finish(process, out):
     return Run(process.returncode, stdout, (stderr or b"").decode(errors="replace"), out)
 
 
-def wait_until(condition, interval=0.1):
-    deadline = time.monotonic() + PATIENCE
+def wait_until(condition, interval=0.1, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(interval)
