@@ -41,3 +41,4 @@ def test_the_series_changes_no_result(
     assert ours == unpatched
     passed = [line for line in ours if line.startswith("ok") and "SKIP" not in line]
     assert len(passed) >= passes
+    assert suite != "zswap" or any("test_zswapin" in line for line in passed)

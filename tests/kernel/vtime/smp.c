@@ -69,7 +69,7 @@ static void create_pair(int64_t window_ns)
 	vcpus[1] = vm_add_vcpu(&vcpus[0], 1);
 	clock_config.window_ns = 0;
 
-	/* A first run is slow, and is not to be measured. */
+	/* Keeps the setup in a first KVM_RUN out of what is measured. */
 	vm_run(&vcpus[0], guest_nothing);
 	vm_run(&vcpus[1], guest_nothing);
 
