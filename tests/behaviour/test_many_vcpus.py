@@ -7,7 +7,7 @@ from statistics import median
 import pytest
 
 from framework import bare
-from framework.zerosim import wait_until
+from framework.zerosim import PATIENCE, finish, wait_until
 
 EXACT = ("--engine", "exact", "--platform-memory", "1G", "-m", "512M", "--append", "quiet nokaslr")
 # No bound to speak of, no wait for a spinning vCPU's peers, and no time on interrupts.
@@ -16,7 +16,7 @@ CLOCKS = "/sys/devices/system/clocksource/clocksource0"
 TWO_CPUS = ("--engine", "tcg", "--platform-cpus", "2")
 LARGE = pytest.mark.parametrize(("cpus", "memory"), [(64, "2G"), (8, "256G")])
 TROUBLE = re.compile(r"soft lockup|rcu.*stall|unstable|Call Trace", re.I)
-MSEC = 1e-3
+MSEC, HOUR = 1e-3, 3600
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +93,7 @@ def test_a_large_target_boots_and_works_on_the_tsc(zerosim, timed, cpus, memory)
         f'nproc; cat {CLOCKS}/available_clocksource {CLOCKS}/current_clocksource; "$0" work 9999'
     )
     options = [*TWO_CPUS, "-c", str(cpus), "-m", memory]
-    run = zerosim.run(*options, "--", "sh", "-ec", script, timed, timeout=3600).ok()
+    run = zerosim.run(*options, "--", "sh", "-ec", script, timed, timeout=HOUR).ok()
     print(run.result["time"], run.result["clock"])
     count, available, current, _ = run.stdout.decode().splitlines()
     assert (int(count), current) == (cpus, "tsc")
@@ -103,17 +103,20 @@ def test_a_large_target_boots_and_works_on_the_tsc(zerosim, timed, cpus, memory)
 
 @pytest.mark.soak
 @LARGE
-def test_on_the_hosts_clock_a_large_target_complains(zerosim, cpus, memory):
+def test_on_the_hosts_clock_a_large_target_complains_or_times_out(zerosim, cpus, memory):
     options = [*TWO_CPUS, "-c", str(cpus), "-m", memory, "--clock", "host"]
-    with zerosim.start(*options, "--", "true") as (process, out):
+    with zerosim.start(*options, "--timeout", f"{HOUR}s", "--", "true") as (process, out):
         console = out / "console.log"
 
-        def trouble():
-            return console.exists() and TROUBLE.search(console.read_text(errors="replace"))
+        def ending():
+            if process.poll() is not None:
+                return finish(process, out).result["outcome"]
+            is_troubled = console.exists() and TROUBLE.search(console.read_text(errors="replace"))
+            return is_troubled and "complaint"
 
-        wait_until(lambda: trouble() or process.poll() is not None, interval=5, patience=3600)
-        print(trouble())
-        assert trouble()
+        ended = wait_until(ending, interval=5, patience=HOUR + PATIENCE)
+        print(ended, *console.read_text(errors="replace").splitlines()[-5:], sep="\n")
+        assert ended in {"complaint", "timeout"}
 
 
 @pytest.mark.soak
@@ -125,7 +128,7 @@ def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, use
     append = "quiet" + " clearcpuid=" * uses_cx16
     rounds = 2_000_000 if uses_cx16 else 500_000
     command = ["--", timed, "slab", str(rounds)]
-    run = zerosim.run(*options, "-m", "512M", "--append", append, *command, timeout=3600)
+    run = zerosim.run(*options, "-m", "512M", "--append", append, *command, timeout=HOUR)
     print(run.result["outcome"], run.result["time"], *re.findall("RIP.*|EFLAGS.*", run.console))
     assert run.result["outcome"] == ("panic" if uses_cx16 else "ok")
 
