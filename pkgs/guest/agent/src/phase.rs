@@ -21,6 +21,8 @@ pub struct Phases {
 
 impl Phases {
     pub fn start(platform: Sender<FromAgent>) -> Result<Self> {
+        // A machine that is itself a target has one, which shows through the overlay.
+        let _ = fs::remove_file(PHASE_SOCKET);
         let listener = UnixListener::bind(PHASE_SOCKET).context(PHASE_SOCKET)?;
         fs::set_permissions(PHASE_SOCKET, Permissions::from_mode(0o666))?;
         let phases = Self { measuring: Arc::default(), platform };
