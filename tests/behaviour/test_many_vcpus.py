@@ -1,5 +1,6 @@
 """Linux targets with several vCPUs on one virtual clock. tests/kernel has each mechanism alone."""
 
+import os
 import re
 from pathlib import Path
 from statistics import median
@@ -38,6 +39,13 @@ def thrice(zerosim, timed, task, count, *options):
 def assert_healthy(run):
     assert not TROUBLE.search(run.console)
     assert not [doubt for doubt in run.result["clock"]["doubts"] if "without it" in doubt]
+
+
+def loses_time(run):
+    """Early in its boot Linux counts ticks, and so misses the time of those that it did not get."""
+    logged = float(re.findall(r"^\[ *([\d.]+)\]", run.console, re.M)[-1])
+    print(f"the log ends at {logged} s, and the TSC at {run.result['time']['target_s']} s")
+    return logged < run.result["time"]["target_s"] / 2
 
 
 def test_cpus_come_and_go_and_an_hour_is_skipped(zerosim, timed):
@@ -97,26 +105,28 @@ def test_a_large_target_boots_and_works_on_the_tsc(zerosim, timed, cpus, memory)
     print(run.result["time"], run.result["clock"])
     count, available, current, _ = run.stdout.decode().splitlines()
     assert (int(count), current) == (cpus, "tsc")
+    assert not loses_time(run)
     assert set(available.split()) <= {"tsc", "kvm-clock"}
     assert_healthy(run)
 
 
 @pytest.mark.soak
 @LARGE
-def test_on_the_hosts_clock_a_large_target_complains_or_times_out(zerosim, cpus, memory):
+def test_on_the_hosts_clock_a_large_target_complains_or_falls_behind(zerosim, cpus, memory):
     options = [*TWO_CPUS, "-c", str(cpus), "-m", memory, "--clock", "host"]
     with zerosim.start(*options, "--timeout", f"{HOUR}s", "--", "true") as (process, out):
         console = out / "console.log"
 
         def ending():
             if process.poll() is not None:
-                return finish(process, out).result["outcome"]
+                run = finish(process, out)
+                return "loss of time" if loses_time(run) else run.result["outcome"]
             is_troubled = console.exists() and TROUBLE.search(console.read_text(errors="replace"))
             return is_troubled and "complaint"
 
         ended = wait_until(ending, interval=5, patience=HOUR + PATIENCE)
         print(ended, *console.read_text(errors="replace").splitlines()[-5:], sep="\n")
-        assert ended in {"complaint", "timeout"}
+        assert ended in {"complaint", "loss of time", "timeout"}
 
 
 @pytest.mark.soak
@@ -139,9 +149,13 @@ def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed, uses_first):
     options = [*TWO_CPUS, "-c", "2", "-m", "256M", *zerosim.quick]
     options += ["--platform-append", "systemd.cpu_affinity=0-1"] * uses_first
     command = ["sh", "-c", 'echo begun; "$0" fpu 100000', timed]
+    before = os.times()
     run = zerosim.run(*options, "--clock", "host", "--timeout", "5m", "--", *command)
-    print(run.result["outcome"], run.result["message"], run.result["time"])
+    busy = (os.times().children_user - before.children_user) / run.result["time"]["wall_s"]
+    print(run.result["outcome"], run.result["message"], run.result["time"], f"{busy:.2f} CPUs")
     assert run.stdout.startswith(b"begun")
+    if run.result["outcome"] == "ok" and busy < 1.2:
+        pytest.skip(f"the race is between two of QEMU's threads, and it got only {busy:.2f} CPUs")
     assert (run.result["outcome"] != "ok") == uses_first
 
 
