@@ -49,6 +49,10 @@ WITHOUT_A_SHORTCUT = [
     Arm("no-recycle", "No recycling", "zbit.recycle=0"),
     Arm("no-promote", "No promotion", "zbit.promote=0"),
 ]
+ARMS = {
+    arm.name: arm
+    for arm in [OURS, SPILLING, KEEPING, *STOCK, *WITHOUT_A_SAVING, *WITHOUT_A_SHORTCUT]
+}
 
 
 @dataclass(frozen=True)
@@ -66,11 +70,17 @@ class Cell:
     def key(self):
         return (self.arm.name, self.workload, self.gib, self.mode, self.repeat)
 
+    @property
+    def swap_mib(self):
+        """Slots cost RAM, so they grow with the target. What is spare does not."""
+        if self.arm.has_zbit:
+            return self.gib * 1024 // 16 + 256
+        # A zero page takes a slot too, and the guard pauses a target when 15% are left.
+        return (self.gib + 4) * 1024
+
     def options(self):
         arm = self.arm
-        # Slots cost RAM, so they grow with the target. Without zbit a zero page takes one too.
-        slots = self.gib * 1024 // 16 + 256 if arm.has_zbit else (self.gib + 1) * 1024
-        params = f"{arm.params} systemd.setenv=ZEROSIM_SWAP_SIZE={slots}M"
+        params = f"{arm.params} systemd.setenv=ZEROSIM_SWAP_SIZE={self.swap_mib}M"
         params += " zswap.max_pool_percent=60 spill=no" * (not arm.spills)
         engine = "tcg" if self.mode == "tcg" else "exact"
         clock = "host" if arm.is_stock or self.mode == "host" else "virtual"

@@ -2,6 +2,7 @@
 
 import csv
 import hashlib
+import json
 import os
 import subprocess
 import tempfile
@@ -9,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench.arms import ARMS, Cell
 from framework.checkout import ROOT, lib_with
 from framework.zerosim import GIB, Zerosim
 
@@ -16,11 +18,11 @@ KEY = {"arm": str, "workload": str, "gib": int, "mode": str, "repeat": int}
 MEMORY = ["platform_peak_bytes", "overhead_peak_bytes", "pool_peak_bytes", "spilled_bytes"]
 MEASURED = dict.fromkeys([*MEMORY, "filled_bytes", "elapsed_ns", "command_wall_ms"], int)
 COLUMNS = {**KEY, **MEASURED, "source": str, "cpu_model": str}
-# Everything that a run's figures depend on.
+# Everything that a run's figures depend on, besides its options.
 SOURCES = [
     *("Cargo.*", "pkgs/guest", "pkgs/shared", "pkgs/zerosim", "hosts/embedded"),
     *(f"pkgs/kernel-0sim/{part}" for part in ["src", "patches", "config/platform.config"]),
-    *("pkgs/kernel-0sim/config/embedded.config", "tests/bench/arms.py", "tests/bench/platforms"),
+    *("pkgs/kernel-0sim/config/embedded.config", "tests/bench/platforms"),
 ]
 TIMEOUT = 3 * 3600
 
@@ -31,11 +33,11 @@ def source_digest():
     digest = hashlib.sha256(names)
     for name in names.decode().split("\0")[:-1]:
         digest.update((ROOT / name).read_bytes())
-    return digest.hexdigest()[:12]
+    return digest.hexdigest()
 
 
 class Runs:
-    """With `resume`, the file's rows count as made if they are of today's source."""
+    """With `resume`, the file's rows count as made if they are of today's source and options."""
 
     def __init__(self, path, program, lib, stock, *, resume):
         self.path, self.program, self.lib, self.stock = path, program, lib, stock
@@ -45,9 +47,15 @@ class Runs:
         if resume and path.exists():
             with path.open(newline="") as file:
                 for text in csv.DictReader(file):
-                    if text["source"] == self.source:
-                        row = {name: kind(text[name]) for name, kind in COLUMNS.items()}
-                        self.rows[tuple(row[name] for name in KEY)] = row
+                    row = {name: kind(text[name]) for name, kind in COLUMNS.items()}
+                    key = tuple(row[name] for name in KEY)
+                    arm = ARMS.get(row["arm"])
+                    if arm and row["source"] == self.source_of(Cell(arm, *key[1:])):
+                        self.rows[key] = row
+
+    def source_of(self, cell):
+        inputs = [self.source, cell.arm.is_stock, cell.options()]
+        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()[:12]
 
     def __getitem__(self, cell):
         return self.rows[cell.key]
@@ -87,7 +95,7 @@ class Runs:
             **{name: result["memory"][name] for name in MEMORY},
             **{name: metrics.get(name, 0) for name in ["filled_bytes", "elapsed_ns"]},
             "command_wall_ms": round(wall * 1000),
-            "source": self.source,
+            "source": self.source_of(cell),
             "cpu_model": result["provenance"]["cpu_model"],
         }
 

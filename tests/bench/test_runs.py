@@ -1,0 +1,36 @@
+"""The benchmarks' own faults, which would otherwise show only after hours."""
+
+from dataclasses import replace
+
+import pytest
+
+from bench.arms import ARMS, OURS, SPILLING, Cell
+from bench.figures import COMPARED_GIB, COUNTED_GIB
+from bench.runs import COLUMNS, KEY, Runs
+from framework.checkout import ROOT
+
+GUARDS_RESERVE = 0.15
+
+
+@pytest.mark.parametrize("name", [name for name, arm in ARMS.items() if not arm.has_zbit])
+@pytest.mark.parametrize("gib", [*COMPARED_GIB, COUNTED_GIB])
+def test_a_full_target_without_zbit_stays_clear_of_the_guard(name, gib):
+    assert gib * 1024 < Cell(ARMS[name], "touch", gib).swap_mib * (1 - GUARDS_RESERVE)
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="git lists the source of a run")
+def test_resuming_keeps_only_rows_of_the_same_source_and_options(tmp_path, monkeypatch):
+    def resumed():
+        return Runs(tmp_path / "runs.csv", None, None, None, resume=True)
+
+    runs, cells = resumed(), [Cell(OURS, "touch", 4), Cell(SPILLING, "touch", 4)]
+    for cell in cells:
+        named = dict(zip(KEY, cell.key, strict=True), source=runs.source_of(cell))
+        runs.rows[cell.key] = dict.fromkeys(COLUMNS, 0) | named
+    runs.save()
+    assert resumed().has(cells)
+
+    monkeypatch.setitem(ARMS, SPILLING.name, replace(SPILLING, params="zswap.enabled=0"))
+    assert list(resumed().rows) == [cells[0].key]
+    monkeypatch.setattr("bench.runs.source_digest", lambda: "another")
+    assert not resumed().rows
