@@ -14,7 +14,7 @@ def test_boot(zerosim, target, total):
     assert run.stdout.decode().split("Mem:")[1].split()[0].endswith(total)
 
 
-@pytest.mark.parametrize("args", ["-m 1P", "-c 1000", "--kernel absent"])
+@pytest.mark.parametrize("args", ["-m 1P", "-c 1025", "--kernel absent"])
 def test_refusal_takes_under_a_second(zerosim, args):
     start = time.monotonic()
     done = zerosim.call("run", *args.split())
