@@ -7,8 +7,9 @@ from framework.checkout import ROOT
 from framework.zerosim import GIB, MIB
 
 pytestmark = pytest.mark.bench
-# From 1,012 GiB an AMD machine has a hole, which spares Linux a second pass over its memory map.
-LINE = [100, 400, 1000]
+# Above 978 GiB an AMD machine's RAM resumes at 1 TiB, not 4 GiB. That hole spares Linux a second
+# pass over its memory map, and would bend the line.
+LINE = [100, 400, 960]
 
 
 def boot(zerosim, gib, platform):
@@ -18,6 +19,8 @@ def boot(zerosim, gib, platform):
         timeout=3600,
     ).ok()
     assert 0.97 * gib * GIB < int(run.stdout.split(b"Mem:")[1].split()[0]) <= gib * GIB
+    if gib in LINE:
+        assert "e820: [mem 0x0000000100000000-" in run.console
     memory, wall = run.result["memory"], run.result["time"]["wall_s"]
     peak, spilled = memory["platform_peak_bytes"] / MIB, memory["spilled_bytes"] / MIB
     row = [f"{gib:,} GiB", f"{platform} GiB", f"{wall:,.0f} s", f"{peak:,.0f} MiB"]

@@ -33,8 +33,10 @@ def test_a_target_loses_no_write(zerosim, lib, tmp_path, request, kernel, second
     zerosim.env["ZEROSIM_LIB"] = str(lib_with(tmp_path, lib, request.getfixturevalue(kernel)))
     run = zerosim.run(
         *("--platform-memory", "1G", "--platform-cpus", "2", "--window", "32M"),
+        # Room during a swapoff for dd, the stress and a full RAM disk, which never shrinks.
+        *("-m", "1536M", "-c", "2"),
         # The stress is to last so long on the wall, however little of that the target gets.
-        *("-m", "1G", "-c", "2", "--clock", "host", "--scratch-disk", "1M", *zerosim.quick),
+        *("--clock", "host", "--scratch-disk", "1M", *zerosim.quick),
         *("--append", "brd.rd_size=262144", "--", "sh", "-ec", SCRIPT, "sh", str(seconds)),
         timeout=seconds + 1800,
     ).ok()
