@@ -166,11 +166,10 @@ def test_exit_between_sti_and_hlt_loses_no_wake_up(boot):
     assert boot.virtual["sti_shadow_ticks"] == boot.host["sti_shadow_ticks"] == 1
 
 
-def test_qemu_gets_both_wrong_without_the_workarounds(platform_kernel, initramfs):
+def test_qemu_delivers_it_twice_without_the_workaround(platform_kernel, initramfs):
     append = "tsc=reliable kvm_amd.tcg_errata=0"
     console = bare.boot_qemu(platform_kernel, initramfs, icount=True, append=append)
     assert "@ host.slow_handler_ticks 2\n" in console
-    assert "@ host.sti_shadow_ticks 2\n" in console
 
 
 def test_farthest_deadline_does_not_overflow(boot):
@@ -199,14 +198,24 @@ def test_pit_follows_the_tsc(boot):
     assert 0 <= boot.virtual["pit.third_tick_ns"] - 30_000_477 < FEW_EXITS
 
 
+def test_a_lone_vcpu_has_no_skew_from_its_pit(boot):
+    assert boot.virtual["pit.peak_skew_ns"] == 0
+
+
 def test_calibration_leaves_at_most_20_instructions_of_an_exit(boot):
     assert 0 < boot.virtual["calibrated.cpuid_cycles"] - boot.virtual["no_exit_cycles"] <= 20
     assert boot.virtual["calibrated.cpuid_cycles"] < boot.virtual["cpuid_cycles"]
 
 
-def test_only_too_much_credit_turns_the_tsc_back(boot):
+def test_not_even_too_much_credit_turns_the_tsc_back(boot):
     assert boot.virtual["calibrated.smallest_step_cycles"] > 0
-    assert boot.virtual["overcredited.smallest_step_cycles"] < 0
+    assert boot.virtual["overcredited.smallest_step_cycles"] > 0
+    assert boot.virtual["overcredited.off.smallest_step_cycles"] < 0
+
+
+def test_a_credit_is_cut_by_as_much_as_exits_are_shorter_than_the_calibrations(boot):
+    assert boot.virtual["cut.cpuid_cycles"] == boot.virtual["cpuid_cycles"]
+    assert boot.virtual["overcredited.cpuid_cycles"] < boot.virtual["cpuid_cycles"]
 
 
 @pytest.mark.parametrize("mode", MODES)

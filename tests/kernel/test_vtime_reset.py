@@ -15,7 +15,7 @@ pytestmark = pytest.mark.soak
 SEC = 1_000_000_000
 QEMU = """
 /usr/bin/qemu-system-x86_64 -accel kvm -machine q35,smm=off,hpet=off,pit=off -smp 4 -m 256M
--cpu host,svm=off,xsave=off,tsc-deadline=on -nodefaults -display none -serial stdio
+-cpu host,svm=off,tsc-deadline=on -nodefaults -display none -serial stdio
 -kernel /proc/self/fd/10 -initrd /proc/self/fd/11
 -append "console=ttyS0 loglevel=5 tsc=reliable clocksource=tsc pmtmr=0 mitigations=off"
 """

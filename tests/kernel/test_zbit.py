@@ -113,6 +113,14 @@ def test_nor_one_in_kvm(seen):
     assert on["sum"] == off["sum"] == 3 * 256
 
 
+def test_other_cpus_are_not_interrupted_for_each_page_that_leaves(seen):
+    on, off = seen["flushes", "on"], seen["flushes", "off"]
+    pages = 4 * 512
+    for name in ["kvm_flushes", "ipis_for_huge_pages", "ipis_for_small_pages"]:
+        assert on[name] < pages / 8 < pages / 2 < off[name], name
+    assert on["sum"] == off["sum"] == 3 * pages
+
+
 def test_every_way_to_folded_memory_finds_its_data(seen):
     for arm, folded in [("on", len(WAYS)), ("off", 0)]:
         wrong = dict.fromkeys(WAYS, 0)

@@ -35,7 +35,17 @@ void measure_credit(void)
 	measure_steps("calibrated");
 	measure_timer_bounds("calibrated");
 
+	/* As if the calibration's exits had been three times as dear as this guest's. */
 	clock_config.credit_cycles = 3 * credit;
 	measure_steps("overcredited");
+	set_feature("vtime_check_credit", false);
+	measure_steps("overcredited.off");
+	set_feature("vtime_check_credit", true);
+
+	/* As if they had been dearer by as much as the whole credit. */
+	clock_config.credit_cycles = credit;
+	clock_config.empty_run_cycles = 3 * credit;
+	measure_steps("cut");
 	clock_config.credit_cycles = 0;
+	clock_config.empty_run_cycles = 0;
 }

@@ -100,9 +100,14 @@ static void shun_first_cpu(void)
 		must(sched_setaffinity(0, sizeof(allowed), &allowed));
 }
 
-static void power_off(void)
+static void drain(void)
 {
 	tcdrain(STDOUT_FILENO);
+}
+
+static void power_off(void)
+{
+	drain();
 	reboot(RB_POWER_OFF);
 }
 
@@ -126,6 +131,8 @@ int main(int argc, char **argv)
 		return run_halted_vm();
 	}
 
+	/* Otherwise the panic that follows an error would cut its message short. */
+	atexit(drain);
 	must(mount("devtmpfs", "/dev", "devtmpfs", 0, NULL));
 	must(mount("proc", "/proc", "proc", 0, NULL));
 	must(mount("sysfs", "/sys", "sysfs", 0, NULL));

@@ -50,5 +50,11 @@ void measure_pit(bool virtual)
 	vm_run(&vm, guest_pit);
 	report(in_delay, "pit.ticks_in_delay");
 	report(third, "pit.third_tick_ns");
+	if (virtual) {
+		struct kvm_vtime_status status;
+
+		must(ioctl(vm.clock, KVM_VTIME_GET_STATUS, &status));
+		report(status.peak_skew_ns, "pit.peak_skew_ns");
+	}
 	vm_destroy(&vm);
 }

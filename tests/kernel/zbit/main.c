@@ -42,6 +42,7 @@ static const struct scenario {
 	{ "promote", promote, PARTS "promote" },
 	{ "free_tables", tables, PARTS "free_tables" },
 	{ "fold_tables", tables, PARTS "fold_tables" },
+	{ "flushes", flushes, PARTS "batch_flush" },
 	{ "records", records },
 	{ "spill", spill, PARTS "free_written" },
 	{ "stress", stress },

@@ -55,8 +55,10 @@ long counter(const char *path, const char *name)
 
 	must(file);
 	while (fgets(line, sizeof(line), file)) {
-		if (!strncmp(line, name, length) && strchr(": ", line[length]))
-			value = atol(line + length + 1);
+		const char *start = line + strspn(line, " ");
+
+		if (!strncmp(start, name, length) && strchr(": ", start[length]))
+			value = atol(start + length + 1);
 	}
 	fclose(file);
 	must(value >= 0);

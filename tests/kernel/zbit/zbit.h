@@ -41,6 +41,7 @@ void pinned(void);
 void unmarked(void);
 void tables(void);
 void guest(void);
+void flushes(void);
 void folds(void);
 void dump(void);
 void sieve(void);

@@ -12,6 +12,7 @@
  * The FIFO only guides reclaim. A page that it loses track of, or fails to
  * reclaim, is still on the LRU, where vmscan finds it.
  */
+#include <linux/hugetlb.h>
 #include <linux/mmu_notifier.h>
 #include <linux/moduleparam.h>
 #include <linux/pagewalk.h>
@@ -20,11 +21,16 @@
 #include <linux/slab.h>
 #include <linux/swap.h>
 
+#include <asm/tlbflush.h>
+
 #include "../internal.h"
 #include "zbit.h"
 
 static bool free_tables __read_mostly = true;
 module_param(free_tables, bool, 0644);
+
+bool zbit_batch_flush __read_mostly = true;
+module_param_named(batch_flush, zbit_batch_flush, bool, 0644);
 
 /* An extent of small pages has a PTE table here, and one in a secondary MMU. */
 #define ZBIT_TABLE_PAGES	2
@@ -156,10 +162,58 @@ static bool zbit_isolate_folio(struct folio *folio)
 	return true;
 }
 
+/*
+ * Reclaim flushes the TLBs for each dirty PTE that it clears, and tells secondary
+ * MMUs of each page by itself. Either way, every vCPU has to leave its guest, up
+ * to 512 times for an extent. So do both here, once: move the dirty bits to the
+ * folios, and have the secondary MMUs drop the whole range. Reclaim then finds
+ * nothing to flush for, unless a page has been used again in the meantime.
+ */
+static void zbit_flush_ptes(struct vm_area_struct *vma, pmd_t *pmd,
+			    unsigned long start, unsigned long end)
+{
+	struct mmu_notifier_range range;
+	pte_t *start_pte, *pte;
+	unsigned long addr;
+	bool flush = false;
+	spinlock_t *ptl;
+
+	mmu_notifier_range_init(&range, MMU_NOTIFY_CLEAR, 0, vma->vm_mm, start, end);
+	mmu_notifier_invalidate_range_start(&range);
+
+	start_pte = pte_offset_map_lock(vma->vm_mm, pmd, start, &ptl);
+	if (!start_pte)
+		goto out;
+
+	for (pte = start_pte, addr = start; addr < end; pte++, addr += PAGE_SIZE) {
+		pte_t entry = ptep_get(pte);
+		struct folio *folio;
+
+		if (!pte_present(entry) || !pte_dirty(entry))
+			continue;
+
+		folio = vm_normal_folio(vma, addr, entry);
+		if (!folio)
+			continue;
+
+		folio_mark_dirty(folio);
+		clear_young_dirty_ptes(vma, addr, pte, 1, CYDP_CLEAR_DIRTY);
+		flush = true;
+	}
+
+	/* Whoever takes the lock next relies on a clean PTE being clean in all TLBs. */
+	if (flush)
+		flush_tlb_range(vma, start, end);
+	pte_unmap_unlock(start_pte, ptl);
+out:
+	mmu_notifier_invalidate_range_end(&range);
+}
+
 static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
 			    struct mm_walk *walk)
 {
 	struct list_head *list = walk->private;
+	unsigned long start = addr;
 	pte_t *start_pte, *pte;
 	spinlock_t *ptl;
 
@@ -191,6 +245,9 @@ static int zbit_isolate_pmd(pmd_t *pmd, unsigned long addr, unsigned long end,
 			list_add(&folio->lru, list);
 	}
 	pte_unmap_unlock(start_pte, ptl);
+
+	if (!list_empty(list) && READ_ONCE(zbit_batch_flush))
+		zbit_flush_ptes(walk->vma, pmd, start, end);
 	return 0;
 }
 

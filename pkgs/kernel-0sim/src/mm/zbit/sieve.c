@@ -100,8 +100,13 @@ static void zbit_map_copies(struct zbit_sieve *s)
 	struct folio *copy;
 
 	list_for_each_entry(copy, &s->copies, lru) {
-		pte_t pte = pte_mkdirty(mk_pte(&copy->page, vma->vm_page_prot));
+		pte_t pte = pte_mksoft_dirty(mk_pte(&copy->page, vma->vm_page_prot));
 		unsigned long addr;
+
+		/* Reclaim would flush the TLBs for each dirty PTE. */
+		folio_set_dirty(copy);
+		if (!READ_ONCE(zbit_batch_flush))
+			pte = pte_mkdirty(pte);
 
 		i = find_next_bit(s->data, PTRS_PER_PTE, i);
 		addr = s->addr + i * PAGE_SIZE;

@@ -64,6 +64,7 @@ void zbit_clear_pmd(struct mm_struct *mm, pmd_t *pmd);
 void zbit_count_dropped(struct mm_struct *mm, long nr_pages);
 
 /* evict.c */
+extern bool zbit_batch_flush;
 void zbit_free_extents(struct list_head *extents);
 unsigned int zbit_count_fill(struct zbit *zbit, unsigned long index);
 

@@ -77,7 +77,7 @@ void kvm_vtime_arrive(struct kvm_vcpu *vcpu);
 void kvm_vtime_depart(struct kvm_vcpu *vcpu);
 int kvm_vtime_pre_run(struct kvm_vcpu *vcpu);
 void kvm_vtime_wait(struct kvm_vcpu *vcpu);
-void kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu);
+bool kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu);
 void kvm_vtime_account_exit(struct kvm_vcpu *vcpu);
 void kvm_vtime_account_emulation(struct kvm_vcpu *vcpu);
 void kvm_vtime_revoke_credit(struct kvm_vcpu *vcpu);

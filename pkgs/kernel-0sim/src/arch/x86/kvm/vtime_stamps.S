@@ -4,8 +4,8 @@
  * for every host instruction between the two, which is why they are taken in
  * assembly, inside the register swap and the speculation mitigations.
  *
- * Neither needs a fence: VM-Enter consumes the result of the first RDTSC, and
- * the second follows a VM-Exit, which serializes.
+ * Neither can slip inside the run: VM-Enter consumes the result of the first
+ * RDTSC, and the second follows a VM-Exit, which serializes.
  *
  * Included by both vendors' vmenter.S.  The VTIME_* offsets are relative to
  * vcpu->arch.regs.
@@ -35,6 +35,35 @@
 	mov \guest_rdx, %rdx
 	pop %rax
 .Lhost_time\@:
+#endif
+.endm
+
+/*
+ * The same for the current VMCS, if the run's flags in EBX ask for it.  Expects
+ * vcpu->arch.regs in RAX.  Clobbers RCX, RDX and flags.  Goes to @fixup if a
+ * reboot has turned VMX off.
+ */
+.macro VMX_VTIME_STAMP_ENTRY fixup:req
+#ifdef CONFIG_KVM_VTIME
+	test $VMX_RUN_VTIME_STAMP, %ebx
+	jz .Lno_stamp\@
+
+	mov %rax, %rcx
+	/* Leave out a write to SPEC_CTRL, which only some entries make. */
+	lfence
+	rdtsc
+	shl $32, %rdx
+	or %rax, %rdx
+	mov %rdx, VTIME_entry_tsc(%rcx)
+
+	mov VTIME_guest_tsc(%rcx), %rax
+	sub %rdx, %rax
+	mov $VMCS_tsc_offset, %edx
+.Lvmwrite\@:
+	vmwrite %rax, %rdx
+	_ASM_EXTABLE(.Lvmwrite\@, \fixup)
+	mov %rcx, %rax
+.Lno_stamp\@:
 #endif
 .endm
 

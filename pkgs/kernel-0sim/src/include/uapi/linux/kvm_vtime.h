@@ -19,6 +19,8 @@
  * @pad:	   must be zero
  * @window_ns:	   how far one vCPU can run ahead of another, or 0 for the default
  * @credit_cycles: TSC cycles to leave out at each VM-Exit, for the world switch
+ * @empty_run_cycles: &kvm_vtime_status.shortest_run_cycles of the VM with which
+ *		   @credit_cycles was found to be safe, or 0
  * @reserved:	   must be zero
  */
 struct kvm_vtime_config {
@@ -26,7 +28,8 @@ struct kvm_vtime_config {
 	__u32 pad;
 	__u64 window_ns;
 	__u64 credit_cycles;
-	__u64 reserved[5];
+	__u64 empty_run_cycles;
+	__u64 reserved[4];
 };
 
 /* While every vCPU is idle, time follows the host's, or jumps to the next timer. */
@@ -56,6 +59,8 @@ struct kvm_vtime_config {
  * @late_irqs:	  IPIs whose target was already past their time
  * @hold_timeouts: times that the clock gave up waiting for the VMM
  * @detaches:	  times that it gave up waiting for a vCPU to be run
+ * @shortest_run_cycles: the least from a VM-Enter to its VM-Exit, or 0
+ * @locks:	  times that the lock which all vCPUs share has been taken
  */
 struct kvm_vtime_status {
 	__u32 flags;
@@ -76,6 +81,8 @@ struct kvm_vtime_status {
 	__u64 late_irqs;
 	__u32 hold_timeouts;
 	__u32 detaches;
+	__u64 shortest_run_cycles;
+	__u64 locks;
 };
 
 #define KVM_VTIME_MAX_EVENTS		8

@@ -46,12 +46,28 @@ struct kvm_vtime_spin {
 };
 
 /**
+ * struct kvm_vtime_credit - what keeps a vCPU's credit safe
+ * @taken:	   cycles credited at the last VM-Exit
+ * @shortest:	   the fewest cycles that any run has taken
+ * @efer:	   the guest's EFER when its world switch was last timed
+ * @cpu:	   and the host CPU
+ * @nr_empty_runs: runs that have yet to be made to time it
+ */
+struct kvm_vtime_credit {
+	u64 taken;
+	u64 shortest;
+	u64 efer;
+	int cpu;
+	unsigned int nr_empty_runs;
+};
+
+/**
  * struct kvm_vcpu_vtime - a vCPU's virtual time
  * @clock:	 the VM's clock, or NULL if the VM runs on host time
  * @guest_tsc:	 what the guest's TSC is to read at @entry_tsc
  * @entry_tsc:	 host TSC just before the last VM-Enter
  * @exit_tsc:	 host TSC just after the last VM-Exit
- * @credit:	 cycles credited at the last VM-Exit
+ * @credit:	 see &struct kvm_vtime_credit
  * @prepared:	 @guest_tsc and @alarm are right for the coming VM-Enter
  * @timer_at:	 the APIC timer's deadline, as of the last VM-Enter
  * @alarm:	 host timer that gets the vCPU's attention
@@ -81,7 +97,7 @@ struct kvm_vcpu_vtime {
 	u64 guest_tsc;
 	u64 entry_tsc;
 	u64 exit_tsc;
-	u64 credit;
+	struct kvm_vtime_credit credit;
 	bool prepared;
 
 	u64 timer_at;

@@ -66,6 +66,7 @@ static struct kvm_vtime *vtime_alloc(const struct kvm_vtime_config *config)
 	INIT_LIST_HEAD(&clock->link);
 	clock->tsc_khz = tsc_khz;
 	clock->credit = config->credit_cycles;
+	clock->empty_run = max(config->empty_run_cycles, clock->credit + clock->credit / 9);
 	INIT_DELAYED_WORK(&clock->lease, vtime_lease_fn);
 	raw_spin_lock_init(&clock->lock);
 	vtime_window_init(&clock->window, vtime_ns_to_cycles(clock, window_ns));
@@ -192,14 +193,16 @@ static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *s
 	struct vtime_window *w = &clock->window;
 	struct kvm_vtime_counts sum;
 	struct kvm_vcpu_vtime *vt;
-	u64 host_ns = 0, seen_ns;
+	u64 host_ns = 0, seen_ns, shortest = VTIME_NEVER;
 	u32 nr_vcpus;
 
 	guard(vtime)(clock);
 
 	sum = clock->retired;
-	list_for_each_entry(vt, &clock->vcpus, link)
+	list_for_each_entry(vt, &clock->vcpus, link) {
 		vtime_add_counts(&sum, &vt->counts);
+		shortest = min(shortest, READ_ONCE(vt->credit.shortest));
+	}
 
 	vtime_window_advance(w);
 	nr_vcpus = max(clock->nr_vcpus, 1U);
@@ -209,7 +212,8 @@ static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *s
 	status->target_ns = vtime_cycles_to_ns(clock, w->edge);
 	status->run_ns = vtime_cycles_to_ns(clock, min(sum.run / nr_vcpus, w->edge));
 	status->idle_ns = status->target_ns - status->run_ns;
-	status->peak_skew_ns = vtime_cycles_to_ns(clock, w->peak_skew);
+	/* A device's timer is a member too, but a lone vCPU has no other to be apart from. */
+	status->peak_skew_ns = nr_vcpus > 1 ? vtime_cycles_to_ns(clock, w->peak_skew) : 0;
 	status->exits = sum.exits;
 	status->credited_ns = vtime_cycles_to_ns(clock, sum.credited / nr_vcpus);
 	status->spin_ns = vtime_cycles_to_ns(clock, sum.spin / nr_vcpus);
@@ -221,6 +225,8 @@ static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *s
 	status->late_irqs = clock->nr_late;
 	status->hold_timeouts = clock->idle.nr_timeouts;
 	status->detaches = clock->nr_detaches;
+	status->shortest_run_cycles = shortest == VTIME_NEVER ? 0 : shortest;
+	status->locks = clock->nr_locks;
 
 	if (clock->first_run)
 		host_ns = ktime_sub(clock->destroyed ?: ktime_get(), clock->first_run);

@@ -76,6 +76,7 @@ struct vtime_charges {
  * @link:	 entry in vtime_bound_clocks, until a VM attaches
  * @tsc_khz:	 rate of the clock
  * @credit:	 cycles to leave out at each VM-Exit
+ * @empty_run:	 the shortest run, in cycles, for which all of @credit is safe
  * @lease:	 looks for vCPUs that userspace has stopped running
  * @nr_sleepers: threads in KVM_VTIME_SLEEP
  * @lock:	 protects the fields below; nests inside tsc_write_lock
@@ -93,6 +94,7 @@ struct vtime_charges {
  * @nr_deferred: interrupts that were sent to a vCPU that was behind
  * @nr_late:	 IPIs that were sent to a vCPU that was ahead
  * @nr_detaches: leases that expired
+ * @nr_locks:	 times that @lock has been taken
  *
  * The clock holds no reference to the VM, so that its status can be read before
  * there is one and after it is gone.
@@ -104,6 +106,7 @@ struct kvm_vtime {
 	struct list_head link;
 	u32 tsc_khz;
 	u64 credit;
+	u64 empty_run;
 	struct delayed_work lease;
 	atomic_t nr_sleepers;
 
@@ -122,6 +125,7 @@ struct kvm_vtime {
 	u64 nr_deferred;
 	u64 nr_late;
 	u32 nr_detaches;
+	u64 nr_locks;
 };
 
 static inline struct kvm_vcpu *vtime_to_vcpu(struct kvm_vcpu_vtime *vt)
@@ -173,6 +177,11 @@ int vtime_ioctl_get_charges(struct kvm_vtime *clock, struct kvm_vtime_charges __
 /* clock.c */
 void vtime_add_counts(struct kvm_vtime_counts *sum, const struct kvm_vtime_counts *counts);
 
+/* credit.c */
+void vtime_credit_init(struct kvm_vcpu_vtime *vt);
+bool vtime_wants_empty_run(struct kvm_vcpu *vcpu);
+u64 vtime_take_credit(struct kvm_vcpu_vtime *vt, u64 ran);
+
 /* device.c */
 int vtime_ioctl_sleep(struct kvm_vtime *clock, u64 __user *argp);
 void vtime_await_vmm(struct kvm_vcpu_vtime *vt);
@@ -206,6 +215,7 @@ void vtime_lease_fn(struct work_struct *work);
  */
 DEFINE_LOCK_GUARD_1(vtime, struct kvm_vtime, ({
 			raw_spin_lock_irqsave(&_T->lock->lock, _T->flags);
+			_T->lock->nr_locks++;
 			vtime_idle_catch_up(_T->lock);
 		    }), ({
 			vtime_idle_review(_T->lock);

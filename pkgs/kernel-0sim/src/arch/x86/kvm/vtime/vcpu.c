@@ -11,8 +11,7 @@
  * RDTSC is not intercepted.  Instead, each VM-Enter computes a new hardware TSC
  * offset.  The price is a small leak: the stamps are taken by host code, so the
  * guest is billed for the world switch itself, less a credit that userspace has
- * measured.  The guest's TSC is monotonic if the credit is no more than the
- * fastest switch.  KVM cannot check that, as it never sees the guest's RDTSC.
+ * measured.  credit.c keeps that below the cost of the switch.
  *
  * Host timers cannot follow such a clock, but they can bound it, because it
  * runs no faster than host time while the vCPU is in the guest.  So a per-vCPU
@@ -97,10 +96,13 @@ static void set_alarm(struct kvm_vcpu_vtime *vt, u64 at, u64 ns)
  * check for requests.  Whatever is due here has made a request, and so cancels
  * the entry; an alarm that is still queued here will see IN_GUEST_MODE, and so
  * forces an exit.
+ *
+ * Returns true if the guest has to exit again at once.
  */
-void kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu)
+bool kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu)
 {
 	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;
+	bool is_empty_run = vtime_wants_empty_run(vcpu);
 	u64 now = vt->member.now, deadline, ns = VTIME_NEVER;
 
 	lockdep_assert_irqs_disabled();
@@ -121,12 +123,12 @@ void kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu)
 		deadline = min(deadline, now - vt->counts.run + vt->settle_by);
 	if (deadline <= now) {
 		kvm_make_request(KVM_REQ_UNBLOCK, vcpu);
-		return;
+		return false;
 	}
 
 	/* Time hidden since the alarm was set only makes it early. */
 	if (deadline == vt->alarm_at && (deadline == VTIME_NEVER || hrtimer_is_queued(&vt->alarm)))
-		return;
+		return is_empty_run;
 
 	if (deadline != VTIME_NEVER) {
 		u64 cycles = min(deadline - now, VTIME_MAX_ALARM_CYCLES);
@@ -136,6 +138,8 @@ void kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu)
 	}
 	set_alarm(vt, deadline, ns);
 	trace_kvm_vtime_alarm(vt);
+
+	return is_empty_run;
 }
 
 /* Called with IRQs disabled, before anything looks at the vCPU's clock. */
@@ -148,11 +152,10 @@ void kvm_vtime_account_exit(struct kvm_vcpu *vcpu)
 	WARN_ON_ONCE(!vt->prepared);
 	vt->prepared = false;
 
-	vt->credit = min(vt->clock->credit, ran - 1);
-	vtime_add_run(vt, ran - vt->credit);
-	WRITE_ONCE(vt->counts.credited, vt->counts.credited + vt->credit);
+	ran -= vtime_take_credit(vt, ran);
+	vtime_add_run(vt, ran);
 	WRITE_ONCE(vt->counts.exits, vt->counts.exits + 1);
-	trace_kvm_vtime_run(vt, ran - vt->credit);
+	trace_kvm_vtime_run(vt, ran);
 
 	/*
 	 * The clock does not start until VM-Enter, so an alarm for a deadline
@@ -174,23 +177,6 @@ void kvm_vtime_account_emulation(struct kvm_vcpu *vcpu)
 	vcpu->arch.vtime.alarm_at = 0;
 }
 EXPORT_SYMBOL_GPL(kvm_vtime_account_emulation);
-
-/*
- * The credit is for both halves of the world switch, so until the next VM-Enter
- * the clock can be behind the guest's last RDTSC.  Take it back before showing
- * the clock to the guest.
- */
-void kvm_vtime_revoke_credit(struct kvm_vcpu *vcpu)
-{
-	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;
-
-	if (!vt->present || READ_ONCE(vt->member.state) != VTIME_RUNNING)
-		return;
-
-	vtime_add_run(vt, vt->credit);
-	WRITE_ONCE(vt->counts.credited, vt->counts.credited - vt->credit);
-	vt->credit = 0;
-}
 
 /* Returns false if the vCPU has to wait for the others. */
 static bool take_turn(struct kvm_vcpu_vtime *vt)
@@ -332,6 +318,7 @@ void kvm_vtime_vcpu_init(struct kvm_vcpu *vcpu)
 	vt->clock = vcpu->kvm->arch.vtime;
 	vt->alarm_lead = vtime_ns_to_cycles(vt->clock, NSEC_PER_USEC);
 	vt->settle_from = VTIME_NEVER;
+	vtime_credit_init(vt);
 	vtime_spin_init(vt);
 	vtime_member_init(&vt->member, member_notify);
 	INIT_LIST_HEAD(&vt->link);
