@@ -10,11 +10,11 @@ here=$(dirname "$(realpath "$0")")
 
 build_packages=(
 	bc bison ca-certificates flex gcc kmod libc6-dev libelf-dev linux-source-6.12 lz4 make
-	mmdebstrap patch patchelf python3 qemu-system-x86 rsync squashfs-tools-ng uidmap xz-utils
+	mmdebstrap patch patchelf python3 rsync squashfs-tools-ng uidmap xz-utils
 )
 test_packages=(
-	bochs bochs-term bochsbios clang cpio fish gdb git isolinux libcap-dev libclang-rt-dev
-	liblz4-dev libnuma-dev man-db python3-venv shellcheck syslinux-common vgabios xorriso zsh
+	clang cpio fish g++ gdb git isolinux libcap-dev libclang-rt-dev liblz4-dev libnuma-dev
+	man-db python3-venv shellcheck syslinux-common xorriso zsh
 )
 soak_packages=(fio munge slurm-client slurmctld slurmd)
 

@@ -8,34 +8,19 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 . "$here/cache.sh"
+# shellcheck source=scripts/debian.sh
+. "$here/debian.sh"
 
 bin=${1:?usage: $0 BIN}
 
-# Nix and promtool, from Debian 13. No maintainer script runs, so there is no
-# daemon and no /nix. They bring their own loader and libraries.
+# Nix and promtool. No maintainer script runs, so there is no daemon and no /nix.
 from_debian() {
-	local root=$1/debian loader=ld-linux-x86-64.so.2 program
-	local libraries=$root/usr/lib/x86_64-linux-gnu
-	mkdir "$root" "$1"/{bin,lib,libexec}
-	mmdebstrap --quiet --variant=extract --include=nix-bin,promtool --format=tar trixie - |
-		tar -x -C "$root" --no-same-owner ./usr
-	cp "$libraries/$loader" "$1/lib"
-	for program in nix promtool; do
-		"$libraries/$loader" --inhibit-cache --library-path "$libraries" --list "$root/usr/bin/$program" |
-			sed -n "/$loader/d; s/.* => \(.*\) (0x.*/\1/p" | xargs -d '\n' cp -uL -t "$1/lib"
-		mv "$root/usr/bin/$program" "$1/libexec"
+	local root=$1/debian program
+	unpack_debian "$root" nix-bin promtool
+	for program in nix nix-instantiate promtool; do
+		bundle "$root" "$1" "$program"
 	done
-	ln -s nix "$1/libexec/nix-instantiate"
 	rm -rf "$root"
-
-	for program in "$1"/libexec/*; do
-		install -m755 /dev/stdin "$1/bin/${program##*/}" <<-END
-			#!/bin/sh
-			self=\$(realpath "\$0")
-			top=\${self%/bin/*}
-			exec "\$top/lib/$loader" --library-path "\$top/lib" "\$top/libexec/${program##*/}" "\$@"
-		END
-	done
 }
 
 # A port of nixfmt. Unoptimized, since it takes longer to build than to run.
@@ -57,7 +42,7 @@ from_conda_forge() {
 
 # provide NAME FETCHER: runs FETCHER once for each version of its text.
 provide() {
-	cached "$1" "$(content_key <(declare -f "$2"))" "$2"
+	cached "$1" "$(content_key "$here/debian.sh" <(declare -f "$2"))" "$2"
 	ln -sfr -t "$bin" "$entry"/bin/*
 }
 

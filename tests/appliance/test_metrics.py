@@ -20,7 +20,9 @@ def metrics(node):
 
     def booted():
         metrics = scrape(node)
-        return metrics.get(f"zerosim_target_touched_bytes{KEPT}") and metrics
+        # They are written every few seconds, and an earlier test has just ended this target.
+        is_stale = any("spare" in name for name in metrics)
+        return not is_stale and metrics.get(f"zerosim_target_touched_bytes{KEPT}") and metrics
 
     return node.wait_for(booted)
 

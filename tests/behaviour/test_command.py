@@ -15,10 +15,8 @@ from pathlib import Path
 
 import pytest
 
-from framework.bare import is_qemu_7
 from framework.zerosim import GIB, MIB, SMALL, Zerosim, finish, wait_until
 
-CPU_OUT_OF_SPEC = 4
 INPUT = random.Random(1).randbytes(MIB)
 ARGUMENTS = [b"a b", b"c,d", b"'\"", b"new\nline", "é".encode(), b"\xff", b"", b"--help"]
 
@@ -38,6 +36,8 @@ cksum <script.py >"$ZEROSIM_OUT/cksum"
 cat /proc/sys/kernel/tainted >"$ZEROSIM_OUT/tainted"
 cat /proc/cpuinfo >"$ZEROSIM_OUT/cpuinfo"
 /lib64/ld-linux-x86-64.so.2 --help >"$ZEROSIM_OUT/loader"
+cat /proc/sys/kernel/panic_print >"$ZEROSIM_OUT/panic_print"
+echo '<6>said later' >/dev/kmsg
 sleep 1000 &
 exit 7
 """
@@ -105,12 +105,18 @@ def test_the_cpu_offers_nothing_that_it_cannot_do(session):
     zerosim, run = session
     here = subprocess.check_output("cksum <script.py", shell=True, cwd=zerosim.cwd)
     assert (run.out / "cksum").read_bytes() == here
-    assert int((run.out / "tainted").read_text()) == CPU_OUT_OF_SPEC * is_qemu_7()
+    assert int((run.out / "tainted").read_text()) == 0
 
 
-def test_where_cmpxchg16b_is_flawed_only_the_kernel_does_without(run):
-    assert ("cx16" in (run.out / "cpuinfo").read_text().split()) != is_qemu_7()
-    assert "x86-64-v2 (supported, searched)" in (run.out / "loader").read_text()
+def test_the_kernel_and_programs_have_cmpxchg16b_and_avx2(run):
+    assert {"cx16", "xsave", "avx2"} <= set((run.out / "cpuinfo").read_text().split())
+    assert "x86-64-v3 (supported, searched)" in (run.out / "loader").read_text()
+
+
+def test_a_quiet_boot_still_leaves_its_whole_log_and_an_ordinary_console(run):
+    for text in ["Linux version", "Kernel command line", "Run /init", "said later"]:
+        assert run.console.count(text) == 1, text
+    assert (run.out / "panic_print").read_text() == "0\n"
 
 
 def test_writes_are_seen_in_the_target_and_thrown_away(session):

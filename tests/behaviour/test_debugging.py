@@ -29,7 +29,8 @@ echo $longest
 @pytest.fixture(scope="module")
 def zerosim(program, tmp_path_factory):
     with Zerosim(program, tmp_path_factory.mktemp("debugging")) as zerosim:
-        zerosim.output("platform", "start", "--platform-memory", "1G")
+        # A stop is timed on the wall, which the exact engine's own clock does not keep up with.
+        zerosim.output("platform", "start", "--engine", "tcg", "--platform-memory", "1G")
         yield zerosim
 
 

@@ -105,8 +105,7 @@ def test_the_package_runs_a_target_without_the_checkout_or_root(home, deb, tmp_p
     database = root / "var/lib/dpkg"
     database.mkdir(parents=True)
     dpkg = ["dpkg", f"--root={root}", f"--admindir={database}", f"--log={tmp_path}/dpkg.log"]
-    # The QEMU that it depends on is this machine's, which the empty database does not know.
-    output(*dpkg, "--ignore-depends=qemu-system-x86", "--install", deb)
+    output(*dpkg, "--install", deb)
 
     check_that_nobody_runs_a_target(root / "usr/bin/0sim", home)
 

@@ -24,16 +24,3 @@ def test_the_whole_size_reaches_the_memory_map(zerosim, size):
     assert 0 <= size - e820_bytes(run) < MIB
     assert run.stdout == b"0\n"
     assert not [warning for warning in run.result["warnings"] if "memory map" in warning]
-
-
-def test_128g_boots_on_a_platform_with_36_address_bits(zerosim):
-    narrow = ["--engine", "tcg", "--platform-memory", "6G", "--platform-address-bits", "36"]
-    paging = re.search(r"paging +(.*)", zerosim.output("doctor", *narrow))[1]
-    if "cannot work here" in paging:
-        assert "36 physical address bits" in zerosim.refusal("run", "-m", "128G", *narrow)
-        pytest.skip(paging)
-    run = zerosim.run("-m", "128G", *narrow, "--workload", "verify:size=256M").ok()
-    print(run.stderr)
-    assert run.result["platform"]["shadow_paging"]
-    assert 0 <= 128 * GIB - e820_bytes(run) < MIB
-    assert run.metrics["verified_bytes"] == 256 * MIB

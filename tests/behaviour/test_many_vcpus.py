@@ -130,17 +130,10 @@ def test_on_the_hosts_clock_a_large_target_complains_or_falls_behind(zerosim, cp
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("uses_cx16", [False, True], ids=["default", "control"])
-def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed, uses_cx16):
-    if uses_cx16 and not bare.is_qemu_7():
-        pytest.skip("only QEMU 7 has the flaw")
-    options = [*TWO_CPUS, "-c", "4", "--drift", "100us"]
-    append = "quiet" + " clearcpuid=" * uses_cx16
-    rounds = 2_000_000 if uses_cx16 else 500_000
-    command = ["--", timed, "slab", str(rounds)]
-    run = zerosim.run(*options, "-m", "512M", "--append", append, *command, timeout=HOUR)
-    print(run.result["outcome"], run.result["time"], *re.findall("RIP.*|EFLAGS.*", run.console))
-    assert run.result["outcome"] == ("panic" if uses_cx16 else "ok")
+def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed):
+    """An emulator that gets CMPXCHG16B's flags wrong across an exit crashes the target here."""
+    options = [*TWO_CPUS, "-c", "4", "--drift", "100us", "-m", "512M"]
+    assert_healthy(zerosim.run(*options, "--", timed, "slab", "500000", timeout=HOUR).ok())
 
 
 @pytest.mark.soak

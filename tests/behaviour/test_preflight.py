@@ -9,7 +9,7 @@ import pytest
 
 def refusal(zerosim, *args):
     """With no QEMU to be found, a refusal for any other reason came before any launch."""
-    zerosim.env["PATH"] = "/nonexistent"
+    zerosim.env["ZEROSIM_QEMU"] = "/nonexistent"
     before = sorted(zerosim.cwd.rglob("*"))
     done = zerosim.call("run", *args)
     assert (done.returncode, done.stdout) == (2, b"")
@@ -59,7 +59,7 @@ def option(plan, name):
         ("--detach -m 0G", "The smallest that does is 256M"),
         ("--name a,b", "a name is"),
         ("--name é", "a name is"),
-        ("-m 1T --platform-address-bits 36 --platform-memory 1G", "The largest that fits is"),
+        ("-m 4T --platform-address-bits 36 --platform-memory 1G", "The largest that fits is"),
         ("--pin 3-1", "such as 2,4-7"),
         ("--pin 0 --engine tcg", "--pin is for the host engine"),
         ("--pin 0 -c 2", "--pin has no more CPUs"),
@@ -67,6 +67,7 @@ def option(plan, name):
         ("--platform-memory 1P", "this machine has no more RAM"),
         ("--platform-disk 1M", "a platform disk of 1M cannot work"),
         ("--engine tcg --platform-cpus 255", "number that fits is 254"),
+        ("--engine tcg --platform-cpus 255", "one stays idle"),
         ("--engine exact --platform-cpus 2", "exact engine counts the instructions of one"),
         ("--window 1M", "a window of 1M cannot work"),
         pytest.param("--platform-append " + "x" * 1025, "1025 bytes in", id="long-platform-append"),
@@ -80,7 +81,7 @@ def option(plan, name):
         ("--name a/b", "a name is"),
         ("--tty -- top", "--tty needs a terminal"),
         pytest.param("--append " + "x" * 2000, "command line has room for", id="long-append"),
-        ("-- true", "qemu-system-x86_64 is not on PATH"),
+        ("-- true", "ZEROSIM_QEMU names /nonexistent, which is not a program"),
     ],
 )
 def test_what_cannot_work_is_refused_with_its_reason(zerosim, args, message):
@@ -177,6 +178,34 @@ def test_there_is_no_network_and_no_writing_outside_the_result_unless_asked(zero
         (writable,) = (text for text in options(plan, "-fsdev") if "readonly=off" in text)
         assert writable.endswith(("/mine", "/run/zerosim/writable"))
     assert all("-netdev" in plan for plan in plans(zerosim, "--network"))
+
+
+@pytest.mark.parametrize(("cpus", "counts"), [(1, True), (2, False)])
+def test_an_emulated_platform_counts_instructions_unless_it_has_several_cpus(zerosim, cpus, counts):
+    platform, _ = plans(zerosim, "--platform-address-bits", "46", "--platform-cpus", str(cpus))
+    assert ("-icount" in platform) == counts
+
+
+def test_a_terabyte_on_39_address_bits_gets_a_budget_of_shadow_tables(zerosim):
+    platform, target = plans(zerosim, "-m", "1T", "--platform-address-bits", "39")
+    assert (option(platform, "-m"), "npt=0" in option(platform, "-append")) == (f"{2 << 30}B", True)
+    assert option(target, "-accel") == f"kvm,kvm-shadow-mem={64 << 20}"
+
+
+def test_only_the_stock_kernel_boots_quietly_and_only_unless_told_otherwise(zerosim):
+    def is_quiet(*args):
+        return "panic_print" in option(plans(zerosim, *args)[1], "-append")
+
+    assert is_quiet()
+    assert not is_quiet("--append", "a loglevel=7")
+    assert not is_quiet("--kernel", zerosim.quick_kernel)
+
+
+def test_the_qemu_that_came_with_it_is_used_and_an_old_emulator_is_refused(zerosim, lib):
+    zerosim.env["PATH"] = "/nonexistent"
+    assert re.search(f"qemu +10[.].* at {re.escape(str(lib))}/qemu/", zerosim.output("doctor"))
+    zerosim.wrap_qemu("echo QEMU emulator version 7.2.0; exit")
+    assert "QEMU 7.2 emulates SVM wrongly" in zerosim.refusal("run", "--engine", "exact")
 
 
 def test_an_odd_size_is_warned_of(zerosim):

@@ -2,6 +2,8 @@
 
 import pytest
 
+ON_THE_PLATFORM = ["exits", "kernel", "memory", "tsc", "clock", "control", "vcpus"]
+
 
 @pytest.mark.soak
 @pytest.mark.parametrize("engine", ["tcg", "exact"])
@@ -10,27 +12,26 @@ def test_it_passes_and_keeps_its_report(zerosim, engine):
     report = done.stdout.decode()
     print(report)
     assert done.returncode == 0
-    checks = [line.split()[:2] for line in report.splitlines()[-6:-1]]
+    checks = [line.split()[:2] for line in report.splitlines()[:-1] if not line.startswith(" ")]
     assert checks.pop() == ["skip", "slow"]
-    assert checks == [["ok", name] for name in ["kernel", "memory", "clock", "control"]]
+    assert checks[-7:] == [["ok", name] for name in ON_THE_PLATFORM]
     assert (zerosim.cwd / "out/report.txt").read_text() == report
 
 
 def test_it_fails_on_a_platform_that_does_not_start(zerosim):
-    qemu = zerosim.scratch / "qemu-system-x86_64"
-    qemu.write_text('#!/bin/sh\necho "QEMU emulator version 9.0.0"\n[ "$1" = --version ]\n')
-    qemu.chmod(0o755)
-    zerosim.env["PATH"] = str(zerosim.scratch)
+    zerosim.wrap_qemu('[ "$1" = --version ] || exit 1')
     done = zerosim.call("selftest", "--engine", "tcg")
-    *_, kernel, memory, clock, control, slow, verdict = done.stdout.decode().splitlines()
+    lines = [line for line in done.stdout.decode().splitlines() if not line.startswith(" ")]
+    slow, verdict = lines[-2:]
     assert (done.returncode, verdict) == (1, "FAILED")
     assert slow.startswith("skip slow      slow memory cannot work: it needs performance counters")
-    for line in [kernel, memory, clock, control]:
-        assert (line.startswith("FAIL "), "the platform died" in line) == (True, True), line
+    for name, line in zip(ON_THE_PLATFORM, lines[-9:-2], strict=True):
+        assert line.split()[:2] == ["FAIL", name]
+        assert "its QEMU exited with status 1" in line
 
 
 def test_it_runs_nothing_where_doctor_has_something_to_fix(zerosim):
-    zerosim.env["PATH"] = "/nonexistent"
+    zerosim.env["ZEROSIM_QEMU"] = "/nonexistent"
     done = zerosim.call("selftest", "--engine", "tcg")
     assert (done.returncode, b"FIX  qemu" in done.stdout) == (2, True)
     assert not list(zerosim.cwd.iterdir())

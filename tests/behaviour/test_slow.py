@@ -1,7 +1,6 @@
 """Slow disks, and what of slow memory needs no counters. tests/kernel has the charges."""
 
 import json
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -98,11 +97,9 @@ def fio(zerosim, model):
 
 def throttle_the_platforms_disk(zerosim, operations):
     """A scratch disk is in the result directory, which is the platform's writable share."""
-    fake = zerosim.scratch / "qemu-system-x86_64"
-    edit = f'"${{@/id=writable,/id=writable,throttling.iops-total={operations},}}"'
-    fake.write_text(f"#!/bin/bash\nexec {shutil.which(fake.name)} {edit}\n")
-    fake.chmod(0o755)
-    zerosim.env["PATH"] = f"{zerosim.scratch}:{zerosim.env['PATH']}"
+    zerosim.wrap_qemu(
+        f'set -- "${{@/id=writable,/id=writable,throttling.iops-total={operations},}}"'
+    )
 
 
 @pytest.fixture(scope="module")

@@ -16,11 +16,7 @@ def planned(zerosim, file):
 
 def break_qemu(zerosim, also="true"):
     """It still tells its version."""
-    fake = zerosim.scratch / "qemu-system-x86_64"
-    real = shutil.which(fake.name)
-    fake.write_text(f'#!/bin/sh\n[ "$1" = -nodefaults ] && {also} && exit 1\nexec {real} "$@"\n')
-    fake.chmod(0o755)
-    zerosim.env["PATH"] = f"{zerosim.scratch}:{zerosim.env['PATH']}"
+    zerosim.wrap_qemu(f'[ "$1" = -nodefaults ] && {also} && exit 1')
 
 
 def test_a_killed_sweep_finishes_with_no_run_lost_or_made_twice(zerosim):

@@ -8,8 +8,11 @@ pytestmark = pytest.mark.bench
 
 
 @pytest.mark.parametrize(("target", "total"), [("512M", "Mi"), ("128G", "125Gi")])
-def test_boot(zerosim, target, total):
-    run = zerosim.run("-m", target, "--platform-memory", "1G", "--", "free", "-h").ok()
+@pytest.mark.parametrize("engine", ["exact", "tcg"])
+def test_boot(zerosim, target, total, engine):
+    run = zerosim.run(
+        "-m", target, "--platform-memory", "1G", "--engine", engine, "--", "free", "-h"
+    ).ok()
     print(run.stdout.decode(), run.stderr, run.result["time"], run.result["memory"])
     assert run.stdout.decode().split("Mem:")[1].split()[0].endswith(total)
 

@@ -15,7 +15,7 @@ LINE = [100, 400, 960]
 def boot(zerosim, gib, platform):
     run = zerosim.run(
         *("-m", f"{gib}G", "--platform-memory", f"{platform}G", "--platform-disk", "256M"),
-        *("--append", "quiet nokaslr", "--", "free", "-b"),
+        *("--engine", "tcg", "--append", "quiet nokaslr", "--", "free", "-b"),
         timeout=3600,
     ).ok()
     assert 0.97 * gib * GIB < int(run.stdout.split(b"Mem:")[1].split()[0]) <= gib * GIB

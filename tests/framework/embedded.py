@@ -4,7 +4,7 @@ import base64
 import socket
 import subprocess
 
-from framework.checkout import ROOT
+from framework.checkout import QEMU, ROOT, tuning_params
 from framework.node import Node
 from framework.zerosim import MIB, PATIENCE
 
@@ -28,13 +28,11 @@ class EmbeddedNode(Node):
 
     def __init__(self, spec, kernel, root, lib, folder):
         self.console = folder / "console.log"
-        tuning = (ROOT / "pkgs/zerosim/tuning/kernel-params").read_text().splitlines()
-        params = [PARAMS, *(line for line in tuning if not line.startswith("#"))]
-        params += [f"settings={spec['settings']}", spec.get("params", "")]
+        params = [PARAMS, tuning_params(), f"settings={spec['settings']}", spec.get("params", "")]
         params += ["keeps_state=1"] if spec.get("keeps_state") else []
         self.args = [
             *("setpriv", "--pdeathsig", "KILL"),
-            *("qemu-system-x86_64", "-nodefaults", "-no-reboot", "-display", "none"),
+            *(QEMU, "-nodefaults", "-no-reboot", "-display", "none"),
             *("-accel", "tcg", "-cpu", CPU.format(spec.get("address_bits", 46))),
             *("-machine", MACHINE, "-m", str(spec["memory"]), "-device", "virtio-rng-pci"),
             *("-chardev", f"file,id=log,append=on,path={quoted(self.console)}"),

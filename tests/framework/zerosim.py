@@ -4,12 +4,15 @@ import contextlib
 import csv
 import json
 import os
+import shlex
 import signal
 import subprocess
 import time
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+
+from framework.checkout import QEMU
 
 MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40
 SMALL = ("--memory", "512M", "--platform-memory", "1G")
@@ -114,6 +117,14 @@ class Zerosim:
             start_new_session=True,
             **{**streams, **options},
         )
+
+    def wrap_qemu(self, script):
+        """From now on, this bash script runs before QEMU does. It may change QEMU's arguments."""
+        wrapper = self.scratch.parent / "qemu"
+        wrapper.write_text(f'#!/bin/bash\n{script}\nexec {shlex.quote(str(QEMU))} "$@"\n')
+        wrapper.chmod(0o755)
+        self.env["ZEROSIM_QEMU"] = str(wrapper)
+        return wrapper
 
     def status(self):
         return json.loads(self.output("status", "--json"))

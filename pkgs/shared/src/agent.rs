@@ -22,6 +22,8 @@ pub const RESULT_DIR: &str = "/run/0sim/out";
 pub const PHASE_SOCKET: &str = "/run/0sim/phase";
 /// Starts the console line of an agent that cannot go on.
 pub const FAILURE_PREFIX: &str = "0sim-agent: ";
+/// In a quiet boot, the console shows only what is more urgent than this: warnings and worse.
+pub const QUIET_LOGLEVEL: u8 = 5;
 
 /// The job that the target lives for. The rest come from `0sim exec`.
 pub const MAIN_JOB: JobId = 0;
@@ -48,6 +50,8 @@ pub struct Setup {
     pub subnet: Option<u8>,
     /// Whether idle time will be skipped all through the command.
     pub skips_idle: bool,
+    /// Whether the console has been kept quiet, and is owed a [`FromAgent::BootLog`].
+    pub boots_quietly: bool,
     /// No two have the same source.
     pub monitors: Vec<Monitor>,
 }
@@ -109,6 +113,8 @@ pub enum FromAgent {
     Uptime(u64),
     Job(JobId, FromJob),
     Stage(Stage),
+    /// A piece of what a quiet boot has kept off the console.
+    BootLog(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 /// How far the main job has got.

@@ -6,13 +6,19 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::str::FromStr;
 
-use rustix::thread::{CpuSet, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cpus(pub BTreeSet<usize>);
 
 impl Cpus {
+    /// Those that this thread may run on.
+    pub fn allowed() -> Self {
+        let set = sched_getaffinity(None).unwrap_or_default();
+        Self((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
+    }
+
     /// Keeps a process and all its threads on these, which must be online.
     pub fn confine(&self, command: &mut Command) {
         let set = self.to_set();

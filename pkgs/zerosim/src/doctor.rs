@@ -7,13 +7,14 @@ use anyhow::{Result, ensure};
 use zerosim_shared::size::{Size, TIB};
 
 use crate::cli::PlatformArgs;
+use crate::cores::Cores;
 use crate::install::Install;
 use crate::kernel::{Devices, Kernel};
 use crate::machine::{self, Machine};
 use crate::preflight::platform;
 use crate::result::status;
 use crate::settings::{Engine, Platform};
-use crate::{guard, limits, qemu, swap};
+use crate::{guard, limits, qemu, swap, trial};
 
 const OLDEST_QEMU: qemu::Version = (7, 2);
 /// Makes the default platform as large as this machine allows.
@@ -37,7 +38,7 @@ pub fn line(name: &str, check: &Result<String>, failure: &str) -> String {
 }
 
 pub fn checks(args: &PlatformArgs) -> Result<Vec<Check>> {
-    let (machine, install) = (Machine::probe()?, Install::locate()?);
+    let (machine, install) = (trial::probe_again(args)?, Install::locate()?);
     let Machine { cpu_model, cpus, memory, address_bits, .. } = &machine;
     let hardware =
         format!("{cpu_model}, {cpus} CPUs, {} of RAM, {address_bits} address bits", Size(*memory));
@@ -52,7 +53,8 @@ pub fn checks(args: &PlatformArgs) -> Result<Vec<Check>> {
             } else if machine.is_appliance {
                 checks.extend([("swap", swap()), ("guard", guard())]);
             }
-            checks.push(("paging", Ok(paging(&platform, &machine))));
+            checks.extend(platform.cores.as_ref().map(|found| ("cores", Ok(cores(found)))));
+            checks.push(("paging", Ok(paging(&platform))));
             checks.push(("largest", Ok(largest(&platform, &machine))));
         }
         Err(refusal) => checks.push(("platform", Err(refusal.into()))),
@@ -71,17 +73,26 @@ fn guard() -> Result<String> {
     Ok("watches the budgets".into())
 }
 
-fn paging(platform: &Platform, machine: &Machine) -> String {
-    let bits = platform.address_bits;
-    let shadow = match platform::shadow_paging(platform.engine, machine) {
-        _ if platform.shadow_paging => {
-            "shadow paging is on, and takes 2.5G for each terabyte".into()
-        }
-        Ok(()) if platform.swap.is_some() => "shadow paging comes on if a target needs more".into(),
-        Ok(()) => "shadow paging is off".into(),
-        Err(refusal) => refusal.to_string(),
+fn paging(platform: &Platform) -> String {
+    let shadow = match (platform.shadow_paging, platform.swap) {
+        (true, _) => "is on",
+        (false, Some(_)) => "comes on if a target needs more",
+        (false, None) => "is off",
     };
-    format!("{bits} address bits; {shadow}")
+    format!("{} address bits; shadow paging {shadow}", platform.address_bits)
+}
+
+fn cores(cores: &Cores) -> String {
+    let known = |name, is_on: Option<bool>| {
+        is_on.map(|is_on| format!("{name} {}", if is_on { "on" } else { "off" }))
+    };
+    let kind = match &cores.confined_to {
+        Some(cpus) => format!("runs keep to the fast ones, {cpus}"),
+        None => "all of one kind".into(),
+    };
+    let governor = cores.governor.as_ref().map(|name| format!("governor {name}"));
+    let parts = [Some(kind), governor, known("turbo", cores.turbo), known("SMT", cores.smt)];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
 fn qemu_version() -> Result<String> {
@@ -105,7 +116,7 @@ fn embedded(install: &Install) -> Result<String> {
 }
 
 fn engine(engine: Engine, machine: &Machine) -> String {
-    match (engine, &machine.nested_kvm) {
+    match (engine, machine.nested_kvm.clone().and(machine.kvm_trial.clone().unwrap_or(Ok(())))) {
         (Engine::Host, _) if machine.shadow_paging => "host, with shadow paging".into(),
         (Engine::Host, _) => "host: this machine runs kernel-0sim".into(),
         (Engine::Kvm, _) => "kvm: nested virtualization".into(),

@@ -3,18 +3,26 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
 
 use crate::install::Install;
 use crate::limits::Refusal;
 use crate::machine;
 use crate::plan::platform::{DISK_FD, LOG_FD, SOCKET_FD, plan};
 use crate::qemu::{self, CommandLine};
+use crate::run::verdict::{PANIC, after, signal_name};
 use crate::settings::{Platform, Swap};
 
 /// QEMU does not know of it, and so keeps it open until it ends.
 const LOCK_FD: RawFd = 110;
+/// A process closes its sockets a moment before it can be waited for.
+const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Parts {
     platform: Platform,
@@ -40,7 +48,14 @@ impl Parts {
         plan(&self.platform, self.swap, &self.install, shared, network)
     }
 
-    /// Gives the plan's command its files.
+    /// A folder to share and a log, for a platform that has no result to keep them in.
+    pub fn scratch_files(&self) -> Result<(TempDir, File), Refusal> {
+        let folder = machine::scratch_dir();
+        let make = || Ok((tempfile::tempdir_in(&folder)?, tempfile::tempfile_in(&folder)?));
+        make().map_err(|error| Refusal::NoScratch(folder, error))
+    }
+
+    /// Gives the plan's command its files and its cores.
     pub fn hand_over(
         self,
         command: &mut Command,
@@ -48,10 +63,39 @@ impl Parts {
         log: &File,
         lock: Option<File>,
     ) -> io::Result<()> {
+        if let Some(cpus) = self.platform.cores.and_then(|cores| cores.confined_to) {
+            cpus.confine(command);
+        }
         let fds =
             [(SOCKET_FD, socket), (LOG_FD, log.try_clone()?.into()), (DISK_FD, self.disk.into())];
         let lock = lock.map(|lock| (LOCK_FD, lock.into()));
         qemu::pass_fds(command.stderr(log.try_clone()?), fds.into_iter().chain(lock));
         Ok(())
+    }
+}
+
+/// How a platform's QEMU has ended, unless it still runs.
+pub fn await_exit(qemu: &mut Child) -> Option<ExitStatus> {
+    let start = Instant::now();
+    loop {
+        match qemu.try_wait().ok()? {
+            None if start.elapsed() < EXIT_WAIT => thread::sleep(Duration::from_millis(10)),
+            status => return status,
+        }
+    }
+}
+
+/// Why a platform went away without a word, going by its QEMU's end and by its log.
+pub fn cause_of_death(qemu: Option<ExitStatus>, log: &str) -> String {
+    let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
+    let said = clues.iter().find_map(|clue| after(log, clue));
+    match (qemu.and_then(|qemu| qemu.signal()), said) {
+        (Some(signal), _) => format!("its QEMU was killed by {}", signal_name(signal)),
+        (None, Some(said)) => said.into(),
+        (None, None) => match qemu.and_then(|qemu| qemu.code()) {
+            Some(0) => "it reset or powered off".into(),
+            Some(code) => format!("its QEMU exited with status {code}"),
+            None => "no reason given".into(),
+        },
     }
 }

@@ -51,6 +51,11 @@ impl Install {
         self.find("platform/root.squashfs")
     }
 
+    /// An installation from Nix has none, and puts nixpkgs' on `PATH`.
+    pub fn qemu(&self) -> Option<PathBuf> {
+        self.find("qemu/bin/qemu-system-x86_64").ok()
+    }
+
     fn find(&self, part: impl AsRef<Path>) -> Result<PathBuf, Refusal> {
         let path = self.root.join(part);
         path.canonicalize().map_err(|_| Refusal::NotInstalled(path))

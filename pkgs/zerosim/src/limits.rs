@@ -31,8 +31,15 @@ const PLATFORM_BASE: u64 = 384 * MIB;
 /// What it needs that no swap can take: slot arrays, QEMU's bitmaps, and the page tables that map
 /// the target's `struct page` array.
 const PLATFORM_PER_TIB: u64 = 224 * MIB;
-/// KVM's reverse map and write tracking, 10 bytes a page.
-const SHADOW_PAGING_PER_TIB: u64 = 2560 * MIB;
+/// KVM's reverse map has two words for each 2M. The rest of it comes and goes with the window.
+const SHADOW_PAGING_PER_TIB: u64 = 8 * MIB;
+/// KVM looks shadow page tables up in 4,096 lists, which more than this would make too long.
+const MAX_SHADOW_TABLES: u64 = 256 * MIB;
+
+/// Older ones corrupt a target's flags in CMPXCHG16B, lose its wake-ups, and misreport XSAVE.
+pub const OLDEST_EMULATOR: Version = (10, 0);
+/// More would need an IOMMU. An emulated platform keeps one of them idle.
+pub const MAX_PLATFORM_CPUS: u32 = 255;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -52,8 +59,8 @@ pub enum Refusal {
     Share(PathBuf, io::Error),
     #[error("--share cannot work for root on an appliance, whose QEMU runs as the user zerosim")]
     ShareAsRoot,
-    #[error("shadow paging cannot work here: {0}")]
-    NoShadowPaging(&'static str),
+    #[error("QEMU {}.{} emulates SVM wrongly, so this engine needs {} or later", .0.0, .0.1, OLDEST_EMULATOR.0)]
+    OldEmulator(Version),
     #[error("--platform-address-bits is for an emulated platform, and this is {0}")]
     NotEmulated(Engine),
     #[error("the {0} engine cannot run here: {1}")]
@@ -68,8 +75,10 @@ pub enum Refusal {
     AppendTooLong(usize),
     #[error("{} is missing; install all of 0sim, with `make install` or from its flake", .0.display())]
     NotInstalled(PathBuf),
-    #[error("qemu-system-x86_64 is not on PATH; install QEMU (on Debian, qemu-system-x86)")]
+    #[error("this installation has no QEMU, and qemu-system-x86_64 is not on PATH")]
     NoQemu,
+    #[error("ZEROSIM_QEMU names {}, which is not a program", .0.display())]
+    NamedQemu(PathBuf),
     #[error("--tty needs a terminal on standard input and output")]
     NoTerminal,
     #[error("cannot tell the working directory: {0}")]
@@ -166,14 +175,21 @@ impl Limit {
     }
 }
 
+/// How many bytes of shadow page tables a target may have. KVM recycles the oldest beyond that.
+pub fn shadow_tables(platform: &Platform) -> Option<u64> {
+    platform.shadow_paging.then(|| (platform.memory / 32 / MIB * MIB).min(MAX_SHADOW_TABLES))
+}
+
 pub fn target_memory(platform: &Platform) -> Limit {
-    let spare = platform.memory.saturating_sub(PLATFORM_BASE);
+    // Each shadow page table has a second page, which says what its entries stand for.
+    let base = PLATFORM_BASE + 2 * shadow_tables(platform).unwrap_or(0);
+    let spare = platform.memory.saturating_sub(base);
     let per_tib = PLATFORM_PER_TIB + u64::from(platform.shadow_paging) * SHADOW_PAGING_PER_TIB;
     let by_memory = Limit::new(
         spare * (TIB / GIB) / per_tib * GIB,
         format!(
             "a platform needs {} and {} more for each terabyte, and this one has {}{}",
-            Size(PLATFORM_BASE),
+            Size(base),
             Size(per_tib),
             Size(platform.memory),
             if platform.swap.is_some() { " (--platform-memory)" } else { "" },
@@ -252,6 +268,7 @@ mod tests {
             swap: None,
             backing: None,
             append: String::new(),
+            cores: None,
         })
     }
 

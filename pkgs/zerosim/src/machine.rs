@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use zerosim_shared::procfs::Counters;
 use zerosim_shared::tsc::Rate;
 
+use crate::cores::Cores;
 use crate::cpus::Cpus;
 use crate::limits::Refusal;
-use crate::{appliance, qemu};
+use crate::{appliance, qemu, trial};
 
 #[derive(Clone, Debug)]
 pub struct Machine {
@@ -32,6 +33,10 @@ pub struct Machine {
     pub host: Result<(), String>,
     /// Whether it can run a platform under KVM, or why not.
     pub nested_kvm: Result<(), String>,
+    /// Whether that has then worked, if it has been tried.
+    pub kvm_trial: Option<trial::Outcome>,
+    /// Those that a run would get, if it is pinned to these or not at all.
+    pub cores: fn(Option<&Cpus>) -> Cores,
 }
 
 impl Machine {
@@ -70,6 +75,8 @@ impl Machine {
             is_appliance,
             host,
             nested_kvm: kvm.and_then(probe_nesting),
+            kvm_trial: trial::remembered(),
+            cores: |pin| Cores::choose("/sys/devices".as_ref(), &Cpus::allowed(), pin),
         })
     }
 }

@@ -11,6 +11,7 @@ mod appliance;
 mod budget;
 mod cli;
 mod clock;
+mod cores;
 mod cpus;
 mod doctor;
 mod embedded;
@@ -42,6 +43,8 @@ mod sweep;
 mod sync;
 mod toml_file;
 mod tool;
+mod trial;
+mod visit;
 mod wire;
 
 use std::io::Write;

@@ -19,6 +19,8 @@ pub enum Control {
     Grow(Swap),
     /// And another.
     Calibrate,
+    /// And another: run a tiny guest, to see whether that works.
+    Try,
     Agent(ToAgent),
     /// From a debugger, and empty when it has left.
     Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
@@ -51,6 +53,8 @@ pub struct Facts {
     pub kernel: String,
     /// What a calibration holds for.
     pub fingerprint: String,
+    /// Each flaw that its CPU has, and what its kernel does about it.
+    pub mitigations: Vec<(String, String)>,
     pub zswap_pool: String,
     pub zswap_compressor: String,
     pub swap: swap::Summary,
@@ -95,7 +99,7 @@ pub struct PlatformMemory {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ending {
     Exited(Exit),
-    /// As [`Control::Stop`] asked, or with [`Control::Grow`] done.
+    /// As [`Control::Stop`] asked, or with [`Control::Grow`] or [`Control::Try`] done.
     Stopped,
     /// The target reset or powered off, as it does after a panic.
     Reset,

@@ -12,19 +12,25 @@ use anyhow::{Context, Result};
 use command_fds::{CommandFdExt, FdMapping};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
+use crate::install::Install;
 use crate::limits::Refusal;
 use crate::tool::call;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 
+/// The one that the user names, or the one that came with this command, or else any.
 pub fn locate() -> Result<PathBuf, Refusal> {
-    which::which(PROGRAM).map_err(|_| Refusal::NoQemu)
+    if let Some(named) = std::env::var_os("ZEROSIM_QEMU").filter(|named| !named.is_empty()) {
+        return which::which(&named).map_err(|_| Refusal::NamedQemu(named.into()));
+    }
+    let own = Install::locate().ok().and_then(|install| install.qemu());
+    own.or_else(|| which::which(PROGRAM).ok()).ok_or(Refusal::NoQemu)
 }
 
 /// Major and minor.
 pub type Version = (u32, u32);
 
-/// Of this machine's QEMU, also as it writes it.
+/// Of that QEMU, also as it writes it.
 pub fn version() -> Result<(Version, String)> {
     let banner = call(Command::new(locate()?).arg("--version"))?;
     let text = banner.split_whitespace().nth(3).context("QEMU does not tell its version")?;
@@ -98,7 +104,8 @@ impl CommandLine {
     }
 
     pub fn lasting_command(&self) -> Command {
-        let mut command = Command::new(PROGRAM);
+        // If there is none, the spawn fails.
+        let mut command = Command::new(locate().unwrap_or(PROGRAM.into()));
         command.args(&self.0).stdin(Stdio::null()).stdout(Stdio::null());
         command
     }

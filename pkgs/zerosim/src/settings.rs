@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use crate::cores::Cores;
 use crate::cpus::Cpus;
 use crate::kernel::Kernel;
 use crate::plan::WIDE_ADDRESS_BITS;
@@ -68,7 +69,11 @@ pub struct Target {
     pub pin: Option<Cpus>,
     /// Set if they are to be more than the platform's.
     pub address_bits: Option<u32>,
+    /// With shadow paging, how many bytes of page tables KVM may keep for it.
+    pub shadow_tables: Option<u64>,
     pub kernel: Kernel,
+    /// Whether its console gets only warnings until it has booted, and the rest of the log then.
+    pub boots_quietly: bool,
     pub agent: OsString,
     pub append: String,
     pub scratch_disk: Option<u64>,
@@ -121,6 +126,9 @@ pub struct Platform {
     /// The user's part of such a platform's kernel command line.
     #[serde(default)]
     pub append: String,
+    /// None if it is emulated, and they make no difference.
+    #[serde(default)]
+    pub cores: Option<Cores>,
 }
 
 impl Platform {

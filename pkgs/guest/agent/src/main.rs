@@ -1,6 +1,7 @@
 //! The init process of a target: it mounts the user's files, runs commands, and reports.
 
 mod boot;
+mod boot_log;
 mod command;
 mod jobs;
 mod monitor;
@@ -58,6 +59,12 @@ fn serve() -> Result<()> {
     let ToAgent::Start(setup, job) = channel::receive(&mut port)? else {
         bail!("the platform sent no command");
     };
+    if setup.boots_quietly {
+        for piece in boot_log::end_quiet().context("cannot read the kernel's log")?.chunks(1 << 15)
+        {
+            platform.send(&FromAgent::BootLog(piece.into()))?;
+        }
+    }
     if root::enter(&setup, job.cwd.as_ref())? == Root::ReadOnly {
         platform.send(&FromAgent::NoOverlay)?;
     }

@@ -91,7 +91,7 @@ fn exactly(size: Size) -> String {
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum EngineChoice {
-    /// The first of host, kvm and tcg that works here
+    /// The first of host, kvm and exact that works here; tcg for several platform CPUs
     #[default]
     Auto,
     /// This machine, which runs kernel-0sim

@@ -119,6 +119,9 @@ pub struct RunArgs {
     /// Stop the target's QEMU for this long, soon after the command's first output
     #[arg(long, hide = true, value_parser = duration)]
     pub stall: Option<Duration>,
+    /// Leave this many cycles out at each exit, in place of the stored calibration's
+    #[arg(long, hide = true)]
+    pub credit: Option<u64>,
     #[command(flatten)]
     pub policies: PolicyArgs,
 }

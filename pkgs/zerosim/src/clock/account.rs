@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Reading;
-use crate::settings::{Clock, Engine, Idle, Target};
+use crate::cores::Cores;
+use crate::settings::{Clock, Engine, Idle, Platform, Target};
 
 /// Shares of the time that the average vCPU ran.
 const MOST_LEAK: f64 = 0.01;
@@ -35,12 +36,14 @@ pub struct Figures {
     hidden_share: f64,
     run_s: f64,
     leak_s: Option<f64>,
+    stolen_s: f64,
     spin_s: f64,
     skipped_s: f64,
     io_wait_s: f64,
     exits: u64,
     credit_cycles: u64,
     windows: u64,
+    locks: u64,
     deferred_interrupts: u64,
     late_interrupts: u64,
 }
@@ -55,23 +58,28 @@ fn shown(seconds: f64) -> String {
 
 impl Figures {
     fn new(drift: Duration, idle: Idle, tsc_khz: u64, reading: &Reading) -> Self {
-        let Reading { status, credit_cycles, leak_cycles } = reading;
+        let Reading { status, credit_cycles, leak_cycles, stolen_ns } = reading;
         let seen = status.target_ns.saturating_sub(status.skipped_ns);
-        let exits_each = status.exits as f64 / f64::from(status.nr_vcpus.max(1));
+        let vcpus = f64::from(status.nr_vcpus.max(1));
         let run_s = seconds(status.run_ns);
-        let leak_s = |cycles| (exits_each * cycles as f64 / (tsc_khz as f64 * 1e3)).min(run_s);
+        let leak_s = |cycles| {
+            let exits_s = status.exits as f64 / vcpus * cycles as f64 / (tsc_khz as f64 * 1e3);
+            (exits_s - seconds(status.credited_ns)).clamp(0.0, run_s)
+        };
         Self {
             drift_s: drift.as_secs_f64(),
             idle,
             hidden_share: status.hidden_ns as f64 / (status.hidden_ns + seen).max(1) as f64,
             run_s,
             leak_s: leak_cycles.map(leak_s),
+            stolen_s: seconds(*stolen_ns) / vcpus,
             spin_s: seconds(status.spin_ns),
             skipped_s: seconds(status.skipped_ns),
             io_wait_s: seconds(status.held_ns),
             exits: status.exits,
             credit_cycles: *credit_cycles,
             windows: status.windows,
+            locks: status.locks,
             deferred_interrupts: status.deferred_irqs,
             late_interrupts: status.late_irqs,
         }
@@ -89,6 +97,10 @@ impl Figures {
                 doubts.push(format!("exits leaked about {}{cure}", percent(leak)));
             }
             Some(_) => {}
+        }
+        if self.stolen_s > MOST_LEAK * self.run_s {
+            let stolen = percent(self.stolen_s);
+            doubts.push(format!("other work on the machine outside took about {stolen}"));
         }
         if self.spin_s > MOST_SPIN * self.run_s {
             let spin = percent(self.spin_s);
@@ -109,16 +121,16 @@ impl Figures {
 }
 
 impl ClockRecord {
-    pub fn new(target: &Target, engine: Engine, reading: Option<&Reading>) -> Self {
+    pub fn new(target: &Target, platform: &Platform, reading: Option<&Reading>) -> Self {
+        let engine = platform.engine;
         let figures = reading.map(|r| Figures::new(target.drift, target.idle, target.tsc_khz, r));
         let mut doubts = Vec::new();
-        match engine {
-            Engine::Tcg => doubts.push("it is an emulator's running time".into()),
-            Engine::Kvm => doubts.push("it includes the outer machine's work".into()),
-            Engine::Host | Engine::Exact => {}
+        if engine == Engine::Tcg {
+            doubts.push("it is an emulator's running time".into());
         }
+        doubts.extend(platform.cores.as_ref().and_then(Cores::doubt).map(String::from));
         match (&figures, reading) {
-            (Some(figures), Some(reading)) => doubts
+            (Some(figures), Some(reading)) if reading.status.exits > 0 => doubts
                 .extend(figures.doubts(reading, matches!(engine, Engine::Host | Engine::Exact))),
             _ if target.ground_truth => {}
             _ if target.clock == Clock::Host => doubts.push("--clock host hides nothing".into()),
@@ -159,7 +171,8 @@ mod tests {
             exits: 20_000,
             ..Status::default()
         };
-        let mut reading = Reading { status, credit_cycles: 0, leak_cycles: Some(1000) };
+        let mut reading =
+            Reading { status, credit_cycles: 0, leak_cycles: Some(1000), stolen_ns: 20_000_000 };
         change(&mut reading);
         let figures = Figures::new(Duration::from_millis(1), Idle::Auto, 1_000_000, &reading);
         let doubts = figures.doubts(&reading, true).join("\n");
@@ -173,6 +186,12 @@ mod tests {
     }
 
     #[test]
+    fn the_leak_is_less_by_what_was_really_credited() {
+        let (figures, _) = judge(|r| (r.credit_cycles, r.status.credited_ns) = (900, 5_000_000));
+        assert_eq!(figures.leak_s, Some(0.005));
+    }
+
+    #[test]
     fn each_doubt_has_its_cause() {
         let doubt = |change: fn(&mut Reading)| judge(change).1;
         assert_eq!(
@@ -181,6 +200,7 @@ mod tests {
         );
         assert!(doubt(|r| (r.status.exits, r.credit_cycles) = (40_000, 1)).ends_with("time"));
         assert!(doubt(|r| r.leak_cycles = None).contains("could not be measured"));
+        assert!(doubt(|r| r.stolen_ns *= 2).contains("outside took about 2.0%"));
         assert!(doubt(|r| r.status.spin_ns *= 2).starts_with("it spun for 20.0%"));
         assert!(doubt(|r| r.status.peak_skew_ns *= 2).contains("4.0ms apart"));
         assert!(doubt(|r| r.status.hold_timeouts = 1).contains("stayed busy"));

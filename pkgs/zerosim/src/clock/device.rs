@@ -18,6 +18,8 @@ pub const DEFAULT_DRIFT: Duration = Duration::from_millis(1);
 pub const MAX_DRIFT: Duration = Duration::from_secs(1);
 pub const MAX_CREDIT_CYCLES: u64 = 100_000;
 
+const OUTDATED: &str = "the platform's kernel has no virtual time, or an older one; reboot it";
+
 const KVMIO: u32 = 0xae;
 const KVM_VTIME_CREATE: Ioctl = _IOW::<Config>(KVMIO, 0x30);
 const KVM_VTIME_BIND: Ioctl = _IO(KVMIO, 0x31);
@@ -32,7 +34,17 @@ struct Config {
     pad: u32,
     window_ns: u64,
     credit_cycles: u64,
-    reserved: [u64; 5],
+    empty_run_cycles: u64,
+    reserved: [u64; 4],
+}
+
+/// What to leave out at each exit.
+#[derive(Clone, Copy, Default)]
+pub struct Credit {
+    pub cycles: u64,
+    /// The shortest run of a guest for which that is known to be safe, or 0. The kernel cuts the
+    /// credit of a guest whose runs are shorter still.
+    pub empty_run_cycles: u64,
 }
 
 #[repr(C)]
@@ -56,6 +68,8 @@ pub struct Status {
     pub late_irqs: u64,
     pub hold_timeouts: u32,
     pub detaches: u32,
+    pub shortest_run_cycles: u64,
+    pub locks: u64,
 }
 
 impl Status {
@@ -82,16 +96,22 @@ impl AsFd for VirtualClock {
 }
 
 impl VirtualClock {
-    pub fn new(drift: Duration, credit_cycles: u64) -> Result<Self> {
+    pub fn new(drift: Duration, credit: Credit) -> Result<Self> {
         let kvm = File::options().read(true).write(true).open("/dev/kvm").context("no KVM")?;
-        // An appliance may still run the kernel of an earlier release, which takes only zeros.
-        let window_ns = if drift == DEFAULT_DRIFT { 0 } else { drift.as_nanos().try_into()? };
-        let config = Config { window_ns, credit_cycles, ..Config::default() };
+        let config = Config {
+            window_ns: drift.as_nanos().try_into()?,
+            credit_cycles: credit.cycles,
+            empty_run_cycles: credit.empty_run_cycles,
+            ..Config::default()
+        };
         // SAFETY: the kernel reads one `Config`, which outlives the call.
         let fd = check(unsafe { libc::ioctl(kvm.as_raw_fd(), KVM_VTIME_CREATE, &config) })
-            .context("the platform's kernel has no virtual time, or an older one; reboot it")?;
+            .context(OUTDATED)?;
         // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+        let clock = Self(unsafe { OwnedFd::from_raw_fd(fd) });
+        // The number of this call changes with the size of its structure.
+        clock.status().context(OUTDATED)?;
+        Ok(clock)
     }
 
     /// For the next VM that this process creates.
@@ -109,11 +129,7 @@ impl VirtualClock {
     pub fn set_idle(&self, idle: Idle) -> io::Result<()> {
         let policy = u64::from(idle == Idle::Skip);
         // SAFETY: the call takes no pointer.
-        match check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_IDLE, policy) }) {
-            // That kernel paces.
-            Err(error) if error.raw_os_error() == Some(libc::ENOTTY) => Ok(()),
-            result => result.map(drop),
-        }
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_IDLE, policy) }).map(drop)
     }
 
     pub fn status(&self) -> io::Result<Status> {

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Result, anyhow, ensure};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::{Deserialize, Serialize};
 
-use super::device::MAX_CREDIT_CYCLES;
+use super::device::{Credit, MAX_CREDIT_CYCLES};
 use super::probe::{Gaps, KINDS, Probe};
+use crate::cpus::Cpus;
 
 /// On each CPU. Long enough for it to reach its top speed, at which exits are shortest.
 const SPELL: Duration = Duration::from_millis(100);
@@ -47,20 +47,47 @@ pub fn fingerprint() -> String {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let field = |name| cpuinfo.lines().find(|line| line.starts_with(name)).unwrap_or_default();
     let mut parts = vec![field("model name").to_owned(), field("microcode").to_owned()];
-    let flaws = fs::read_dir("/sys/devices/system/cpu/vulnerabilities").into_iter().flatten();
-    let mut files: Vec<_> = flaws.flatten().map(|entry| entry.path()).collect();
-    files.sort();
-    files.push("/proc/version".into());
-    parts.extend(files.iter().filter_map(|path| fs::read_to_string(path).ok()));
-    parts.retain(|part| !part.starts_with("Not affected"));
+    parts.extend(mitigations().into_iter().map(|(_, state)| state));
+    parts.extend(fs::read_to_string("/proc/version"));
     parts.join(";").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// The cheapest kind of exit, in a few milliseconds.
-pub fn glance() -> Result<Leak> {
-    let round = Probe::new(0)?.round(0)?;
-    let leaks = round.iter().map(|samples| Leak::of(samples));
-    leaks.min_by_key(|leak| leak.least).ok_or_else(|| anyhow!("the probe gave no samples"))
+/// Each flaw that this processor has, by Linux's name, and what the kernel does about it.
+pub fn mitigations() -> Vec<(String, String)> {
+    let flaws = fs::read_dir("/sys/devices/system/cpu/vulnerabilities").into_iter().flatten();
+    let read = |flaw: fs::DirEntry| {
+        let state = fs::read_to_string(flaw.path()).ok()?.trim().to_owned();
+        (state != "Not affected").then(|| (flaw.file_name().to_string_lossy().into(), state))
+    };
+    let mut all: Vec<_> = flaws.flatten().filter_map(read).collect();
+    all.sort();
+    all
+}
+
+/// What a few milliseconds with the probe show, just before a run.
+pub struct Glance {
+    /// What the dearest kind of exit typically adds, with no credit.
+    pub leak_cycles: u64,
+    pub credit: Credit,
+}
+
+/// The credit is dropped if exits have become shorter than that since the calibration.
+pub fn glance(credit_cycles: u64) -> Result<Glance> {
+    let leaks: Vec<_> = Probe::new(0)?.round(0)?.iter().map(|samples| Leak::of(samples)).collect();
+    let leak_cycles = leaks.iter().map(|leak| leak.typical).max().unwrap_or(0);
+    let mut credit = Credit::default();
+    if credit_cycles > 0 && leaks.iter().all(|leak| leak.least >= credit_cycles) {
+        // Only with a credit does the kernel time empty runs.
+        let mut probe = Probe::new(credit_cycles)?;
+        if steps_back(&probe.round(0)?) == 0 {
+            credit = Credit { cycles: credit_cycles, empty_run_cycles: probe.shortest_run()? };
+        }
+    }
+    Ok(Glance { leak_cycles, credit })
+}
+
+fn steps_back(samples: &[Vec<Gaps>]) -> usize {
+    samples.iter().flatten().filter(|gaps| gaps.with_exit.min(gaps.without) < 0).count()
 }
 
 pub fn calibrate() -> Result<Calibration> {
@@ -68,8 +95,7 @@ pub fn calibrate() -> Result<Calibration> {
     let leaks: Vec<_> = on_each_cpu(&mut probe)?.iter().map(|samples| Leak::of(samples)).collect();
     let credit_cycles = credit(&leaks, is_in_a_vm());
 
-    let gaps = on_each_cpu(&mut Probe::new(credit_cycles)?)?.concat();
-    let steps_back = gaps.iter().filter(|gaps| gaps.with_exit.min(gaps.without) < 0).count();
+    let steps_back = steps_back(&on_each_cpu(&mut Probe::new(credit_cycles)?)?);
     ensure!(
         steps_back == 0,
         "a credit of {credit_cycles} cycles turned the TSC back {steps_back} times; \
@@ -101,11 +127,9 @@ fn is_in_a_vm() -> bool {
 /// Cores differ, and a target may run on any of them.
 fn on_each_cpu(probe: &mut Probe) -> Result<Vec<Vec<Gaps>>> {
     let mut sample = || {
-        let (allowed, mut all) = (sched_getaffinity(None)?, vec![Vec::new(); KINDS.len()]);
-        for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)) {
-            let mut only = CpuSet::new();
-            only.set(cpu);
-            sched_setaffinity(None, &only)?;
+        let mut all = vec![Vec::new(); KINDS.len()];
+        for cpu in Cpus::allowed().0 {
+            Cpus([cpu].into()).confine_this_thread()?;
             let end = Instant::now() + SPELL;
             loop {
                 for (kind, samples) in all.iter_mut().zip(probe.round(INTERRUPTS_A_ROUND)?) {

@@ -5,6 +5,7 @@ pub mod calibrate;
 pub mod device;
 pub mod leak;
 mod probe;
+mod steal;
 pub mod store;
 
 use std::io;
@@ -15,15 +16,18 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use zerosim_shared::agent::Stage;
 
-use self::device::{Status, VirtualClock};
+use self::device::{Credit, Status, VirtualClock};
+use self::steal::Ticks;
 use crate::settings::{Idle, Target};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub status: Status,
     pub credit_cycles: u64,
-    /// What an exit adds to the clock after that credit, unless it could not be measured.
+    /// What an exit adds to the clock before any credit, unless it could not be measured.
     pub leak_cycles: Option<u64>,
+    /// What the machine outside the platform has taken from all the vCPUs together.
+    pub stolen_ns: u64,
 }
 
 pub struct TargetClock {
@@ -31,6 +35,7 @@ pub struct TargetClock {
     idle: Idle,
     credit_cycles: u64,
     leak_cycles: Option<u64>,
+    ticks_at_start: Ticks,
 }
 
 impl AsFd for TargetClock {
@@ -42,14 +47,17 @@ impl AsFd for TargetClock {
 impl TargetClock {
     /// For the VM that `command` creates. It must outlive the spawn.
     pub fn bind_to(command: &mut Command, target: &Target) -> Result<Self> {
-        let leak = leak::glance().ok();
-        // If exits have become faster since the calibration, its credit would turn the TSC back.
-        let is_safe = leak.is_some_and(|leak| target.credit_cycles <= leak.least);
-        let credit_cycles = if is_safe { target.credit_cycles } else { 0 };
-        let clock = VirtualClock::new(target.drift, credit_cycles)?;
+        let glance = leak::glance(target.credit_cycles).ok();
+        let credit = glance.as_ref().map_or(Credit::default(), |glance| glance.credit);
+        let clock = VirtualClock::new(target.drift, credit)?;
         clock.bind_to(command);
-        let leak_cycles = leak.map(|leak| leak.typical - credit_cycles);
-        Ok(Self { clock, idle: target.idle, credit_cycles, leak_cycles })
+        Ok(Self {
+            clock,
+            idle: target.idle,
+            credit_cycles: credit.cycles,
+            leak_cycles: glance.map(|glance| glance.leak_cycles),
+            ticks_at_start: Ticks::read(),
+        })
     }
 
     /// A boot is always paced, since it ends with a wait for the command.
@@ -64,6 +72,7 @@ impl TargetClock {
 
     pub fn read(&self) -> io::Result<Reading> {
         let Self { credit_cycles, leak_cycles, .. } = *self;
-        Ok(Reading { status: self.clock.status()?, credit_cycles, leak_cycles })
+        let stolen_ns = Ticks::read().stolen_from_guests_ns(self.ticks_at_start);
+        Ok(Reading { status: self.clock.status()?, credit_cycles, leak_cycles, stolen_ns })
     }
 }

@@ -7,7 +7,7 @@ use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_regs, kvm_segment, kvm_userspace_m
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd, VmFd};
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
-use super::device::{DEFAULT_DRIFT, VirtualClock};
+use super::device::{Credit, DEFAULT_DRIFT, VirtualClock};
 
 global_asm!(include_str!("probe.s"));
 
@@ -38,11 +38,15 @@ pub struct Probe {
     vcpu: VcpuFd,
     _vm: VmFd,
     memory: MmapMut,
+    clock: VirtualClock,
 }
 
 impl Probe {
     pub fn new(credit_cycles: u64) -> Result<Self> {
-        let clock = VirtualClock::new(DEFAULT_DRIFT, credit_cycles)?;
+        let clock = VirtualClock::new(
+            DEFAULT_DRIFT,
+            Credit { cycles: credit_cycles, ..Credit::default() },
+        )?;
         clock.bind_here()?;
         let kvm = Kvm::new()?;
         let vm = kvm.create_vm()?;
@@ -69,11 +73,16 @@ impl Probe {
         }
         vcpu.set_cpuid2(&cpuid)?;
         enter_long_mode(&vcpu)?;
-        Ok(Self { vcpu, _vm: vm, memory })
+        Ok(Self { vcpu, _vm: vm, memory, clock })
     }
 
     pub fn tsc_khz(&self) -> Result<u32> {
         Ok(self.vcpu.get_tsc_khz()?)
+    }
+
+    /// The cycles from an entry to its exit, at their fewest so far.
+    pub fn shortest_run(&self) -> Result<u64> {
+        Ok(self.clock.status()?.shortest_run_cycles)
     }
 
     /// Samples of each of [`KINDS`]. An interrupt takes long to sample, so the caller says how many.
@@ -135,7 +144,10 @@ fn enter_long_mode(vcpu: &VcpuFd) -> Result<()> {
     let mut sregs = vcpu.get_sregs()?;
     sregs.cs = kvm_segment { selector: 8, type_: 11, l: 1, ..flat };
     (sregs.ds, sregs.es, sregs.ss) = (data, data, data);
-    // Paging and protection; the tables at 0; PAE; long mode.
-    (sregs.cr0, sregs.cr3, sregs.cr4, sregs.efer) = (0x8000_0031, 0, 0x20, 0x500);
+    // Paging and protection; the tables at 0; PAE.
+    (sregs.cr0, sregs.cr3, sregs.cr4) = (0x8000_0031, 0, 0x20);
+    // Long mode, NX and SYSCALL, as in Linux. If this differed from the platform's, each exit on
+    // Intel would swap it, and be dearer than a target's.
+    sregs.efer = 0xd01;
     Ok(vcpu.set_sregs(&sregs)?)
 }

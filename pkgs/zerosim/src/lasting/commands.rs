@@ -14,9 +14,8 @@ use crate::cli::{PlatformArgs, PlatformCommand};
 use crate::install::Install;
 use crate::limits::Refusal;
 use crate::listing::Runs;
-use crate::machine::Machine;
 use crate::settings::Engine;
-use crate::{operate, swap};
+use crate::{operate, swap, trial};
 
 /// A platform that runs answers in a second or two, even emulated and busy.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -44,7 +43,7 @@ pub fn run(command: PlatformCommand) -> Result<()> {
 
 fn start(name: &str, args: &PlatformArgs) -> Result<()> {
     let (lasting, install) = (Lasting::named(name)?, Install::locate()?);
-    let platform = lasting.platform(args, &Machine::probe()?, &install, TIB)?;
+    let platform = lasting.platform(args, &trial::probe(args)?, &install, TIB)?;
     lasting.start(args, &platform, platform.swap.context("it has no disk")?, install)?;
     lasting.greet(BOOT_LIMIT).map(drop)
 }

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use zerosim_shared::agent::{MACHINE_TAG, PORT, RESULT_TAG, share_tag};
+use zerosim_shared::agent::{MACHINE_TAG, PORT, QUIET_LOGLEVEL, RESULT_TAG, share_tag};
 
 use super::{ICOUNT, MACHINE, WIDE_ADDRESS_BITS, emulated_cpu, numa};
 use crate::qemu::CommandLine;
@@ -38,13 +38,19 @@ pub fn plan(target: &Target, view: &View) -> CommandLine {
         qemu.option("-accel", "tcg").option("-icount", ICOUNT);
         emulated_cpu(WIDE_ADDRESS_BITS) + ",svm=off"
     } else {
-        qemu.option("-accel", "kvm");
+        let budget = target.shadow_tables.map(|bytes| format!(",kvm-shadow-mem={bytes}"));
+        qemu.option("-accel", format!("kvm{}", budget.unwrap_or_default()));
         let wider = target.address_bits.map(|bits| format!(",host-phys-bits=off,phys-bits={bits}"));
         CPU.join(",") + &wider.unwrap_or_default()
     };
     // Without TSC-deadline, Linux checks its APIC timer against the PIT.
     let pit = if target.ground_truth || target.hides("tsc-deadline") { "on" } else { "off" };
     let mut params = KERNEL_PARAMS.to_owned();
+    if target.boots_quietly {
+        // The level has to come before earlyprintk, which prints the log so far. With that bit, a
+        // panic prints all that the console has missed.
+        params = format!("loglevel={QUIET_LOGLEVEL} panic_print=0x20 {params}");
+    }
     if target.ground_truth || target.hides("kvm") || target.hides("kvmclock") {
         params += &format!(" no_timer_check tsc_early_khz={}", target.tsc_khz);
     }

@@ -1,7 +1,6 @@
 //! Turns arguments into settings, or refuses them. It starts nothing, and is quick unless it has
 //! to put a kernel's modules in the cache.
 
-mod errata;
 pub mod platform;
 mod policies;
 mod slow;
@@ -15,8 +14,7 @@ use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
 use zerosim_shared::monitor::Monitor;
 use zerosim_shared::size::{GIB, MIB, Size};
 
-use self::errata::Errata;
-use crate::cli::RunArgs;
+use crate::cli::{EngineChoice, RunArgs};
 use crate::clock::device::DEFAULT_DRIFT;
 use crate::install::Install;
 use crate::kernel::{Devices, Kernel};
@@ -25,6 +23,7 @@ use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
 use crate::plan::{INNER_SUBNET, OUTER_SUBNET, numa};
 use crate::settings::{Clock, Engine, Idle, Platform, Target};
+use crate::trial;
 
 const HUGE_PAGE: u64 = 2 * MIB;
 /// A target's `struct page` array is a 64th of it, and its page tables and data come on top.
@@ -40,7 +39,7 @@ pub struct Settings {
 
 pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Settings, Refusal> {
     let memory = args.memory.0.next_multiple_of(HUGE_PAGE);
-    let platform = if args.ground_truth {
+    let mut platform = if args.ground_truth {
         platform::ground_truth(machine, memory, args.cpus)?
     } else {
         let platform = choose_platform(args, machine, install, memory)?;
@@ -66,33 +65,39 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
 
     let (slow_memory, notes) = slow::memory(args, platform.engine)?;
     let tier = slow_memory.as_ref().and_then(|slow| slow.tier.as_ref());
+    let mut pin = tier.map(|tier| tier.cpus.clone()).or(args.pin.clone());
+    if platform.engine == Engine::Host {
+        let cores = platform.cores.insert((machine.cores)(pin.as_ref()));
+        pin = pin.or(cores.confined_to.clone());
+    }
 
     let guest = install.guest()?;
     let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
     let devices = Devices { disk: args.scratch_disk.is_some(), network: args.network };
     let subnet = if platform.swap.is_some() { INNER_SUBNET } else { OUTER_SUBNET };
-    let errata = Errata::of(platform.engine, machine.qemu);
     let target = Target {
         name: args.name.clone().unwrap_or(format!("run-{}", std::process::id())),
         memory,
         cpus: args.cpus,
         nodes: args.nodes,
-        pin: tier.map(|tier| tier.cpus.clone()).or(args.pin.clone()),
+        pin,
         address_bits: Some(platform.target_address_bits()).filter(|&b| b > platform.address_bits),
+        shadow_tables: limits::shadow_tables(&platform),
         kernel: Kernel::inspect(&path, &guest, devices)
             .map_err(|error| Refusal::Kernel(path, error))?,
+        boots_quietly: boots_quietly(args),
         agent: install.agent()?.into(),
-        append: format!("{} {}", errata.kernel_params, append(args)).trim().into(),
+        append: append(args).trim().into(),
         scratch_disk: args.scratch_disk.map(|size| size.0.next_multiple_of(MIB)),
         slow_disk: args.slow_disk,
         slow_memory,
         shares: shares(&args.share)?,
         subnet: args.network.then_some(subnet),
-        cpu_features: cpu_features(args, &errata),
+        cpu_features: args.cpu_features.clone(),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
         drift: args.drift.unwrap_or(DEFAULT_DRIFT),
         idle: args.idle,
-        credit_cycles: 0,
+        credit_cycles: args.credit.unwrap_or(0),
         tsc_khz: platform.tsc_khz,
         window,
         ground_truth: args.ground_truth,
@@ -105,6 +110,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         shares: target.shares.clone(),
         subnet: target.subnet,
         skips_idle: target.idle == Idle::Skip,
+        boots_quietly: target.boots_quietly,
         monitors: monitors(&args.monitor),
     };
     Ok(Settings { warnings, setup, job: job(args, &target)?, target, platform })
@@ -122,9 +128,14 @@ fn monitors(asked: &[Monitor]) -> Vec<Monitor> {
     by_name.into_values().collect()
 }
 
-fn cpu_features(args: &RunArgs, errata: &Errata) -> Vec<String> {
-    let ours = errata.cpu_features.iter().map(|&feature| feature.into());
-    ours.chain(args.cpu_features.iter().cloned()).collect()
+/// A kernel of the user's own may hang as it boots, and then its console has to show where.
+fn boots_quietly(args: &RunArgs) -> bool {
+    let sets_console = |word: &str| {
+        let name = word.split('=').next().unwrap_or(word);
+        ["quiet", "debug", "loglevel", "ignore_loglevel", "panic_print"].contains(&name)
+    };
+    args.kernel.is_none()
+        && !args.append.iter().flat_map(|a| a.split_whitespace()).any(sets_console)
 }
 
 fn choose_platform(
@@ -263,7 +274,11 @@ fn warnings(args: &RunArgs, machine: &Machine, platform: &Platform) -> Vec<Strin
         warnings.push("--clock host: the target's times include the platform's work".into());
     }
     if platform.shadow_paging && platform.swap.is_some() {
-        warnings.push("shadow paging: each terabyte takes 2.5G more of the platform".into());
+        warnings.push("shadow paging: the target's changes to its page tables are exits".into());
+    }
+    if args.platform.engine == EngineChoice::Auto && platform.engine.is_emulated() {
+        let failure = machine.kvm_trial.as_ref().and_then(|outcome| outcome.as_ref().err());
+        warnings.extend(failure.filter(|_| !args.ground_truth).map(|why| trial::explain(why)));
     }
     let memory = args.memory.0;
     if memory % HUGE_PAGE != 0 {

@@ -4,7 +4,7 @@ use zerosim_shared::size::{GIB, MIB, Size, TIB};
 
 use super::{HUGE_PAGE, TARGET_PER_SWAP};
 use crate::cli::{EngineChoice, PlatformArgs};
-use crate::limits::{self, Limit, Refusal};
+use crate::limits::{self, Limit, MAX_PLATFORM_CPUS, Refusal};
 use crate::machine::{self, Machine};
 use crate::plan::{EXACT_TSC_KHZ, WIDE_ADDRESS_BITS};
 use crate::settings::{Engine, Platform, Swap};
@@ -79,16 +79,18 @@ fn embedded(
     let limit = Limit::new(machine.memory / HUGE_PAGE * HUGE_PAGE, "this machine has no more RAM");
     limit.check_size("a platform", memory, limits::MIN_PLATFORM)?;
 
-    let cpus = if engine == Engine::Exact {
-        let limit = Limit::new(1, "the exact engine counts the instructions of one");
-        limit.check_count("platform CPUs", args.platform_cpus.unwrap_or(1))?;
-        1
-    } else {
-        args.platform_cpus.unwrap_or(target_cpus.min(machine.cpus))
+    let bare = bare(engine, machine);
+    let limit = match engine {
+        Engine::Exact => Limit::new(1, "the exact engine counts the instructions of one"),
+        Engine::Tcg => {
+            Limit::new((MAX_PLATFORM_CPUS - 1).into(), "the emulator has 255, and one stays idle")
+        }
+        _ => Limit::new(MAX_PLATFORM_CPUS.into(), "more would need an IOMMU"),
     };
+    let cpus = args.platform_cpus.unwrap_or(target_cpus.min(bare.cpus).min(limit.most as u32));
+    limit.check_count("platform CPUs", cpus)?;
     if engine.is_emulated() {
-        let limit = Limit::new(254, "the emulator has 255, and one stays idle");
-        limit.check_count("platform CPUs", cpus)?;
+        check_emulator(machine)?;
     }
 
     let needed = (target_memory / TARGET_PER_SWAP).clamp(MIN_SWAP, limits::MAX_DISK);
@@ -102,36 +104,32 @@ fn embedded(
     let append = args.platform_append.clone().unwrap_or_default();
     let limit = Limit::new(limits::MAX_PLATFORM_APPEND, "its kernel takes no more");
     limit.check_count("bytes in --platform-append", append.len().try_into().unwrap_or(u32::MAX))?;
-    let mut platform = Platform { memory, cpus, swap, backing, append, ..bare(engine, machine) };
+    let mut platform = Platform { memory, cpus, swap, backing, append, ..bare };
     match args.platform_address_bits {
         Some(_) if !engine.is_emulated() => return Err(Refusal::NotEmulated(engine)),
         bits => platform.address_bits = bits.unwrap_or(platform.address_bits),
     }
 
     let shadowed = Platform { shadow_paging: true, ..platform.clone() };
-    if args.shadow_paging {
-        return shadow_paging(engine, machine).map(|()| shadowed);
-    }
     let [most, most_shadowed] = [&platform, &shadowed].map(|p| limits::target_memory(p).most);
     let helps = target_memory > most && most_shadowed > most;
-    Ok(if helps && shadow_paging(engine, machine).is_ok() { shadowed } else { platform })
+    Ok(if helps || args.shadow_paging { shadowed } else { platform })
 }
 
-/// Whether an embedded platform could do it.
-pub fn shadow_paging(engine: Engine, machine: &Machine) -> Result<(), Refusal> {
-    if engine.is_emulated() && (machine.qemu)().is_some_and(|version| version >= (8, 0)) {
-        return Err(Refusal::NoShadowPaging("only the emulator of QEMU 7.2 is known to run it"));
-    }
-    Ok(())
+fn check_emulator(machine: &Machine) -> Result<(), Refusal> {
+    let old = (machine.qemu)().filter(|&version| version < limits::OLDEST_EMULATOR);
+    old.map_or(Ok(()), |version| Err(Refusal::OldEmulator(version)))
 }
 
 /// This machine's resources, with the CPU that the engine shows.
 fn bare(engine: Engine, machine: &Machine) -> Platform {
+    let cores = (!engine.is_emulated()).then(|| (machine.cores)(None));
+    let confined_to = cores.as_ref().and_then(|cores| cores.confined_to.as_ref());
     Platform {
         name: None,
         engine,
         memory: machine.memory,
-        cpus: machine.cpus,
+        cpus: confined_to.map_or(machine.cpus, |cpus| machine.cpus.min(cpus.0.len() as u32)),
         address_bits: if engine.is_emulated() { WIDE_ADDRESS_BITS } else { machine.address_bits },
         is_amd: engine.is_emulated() || machine.is_amd,
         shadow_paging: engine == Engine::Host && machine.shadow_paging,
@@ -139,10 +137,11 @@ fn bare(engine: Engine, machine: &Machine) -> Platform {
         swap: None,
         backing: None,
         append: String::new(),
+        cores,
     }
 }
 
-fn engine(args: &PlatformArgs, machine: &Machine, embedded: bool) -> Result<Engine, Refusal> {
+pub fn engine(args: &PlatformArgs, machine: &Machine, embedded: bool) -> Result<Engine, Refusal> {
     let require = |engine, usable: &Result<(), String>| {
         usable.clone().map(|()| engine).map_err(|reason| Refusal::Engine(engine, reason))
     };
@@ -151,25 +150,35 @@ fn engine(args: &PlatformArgs, machine: &Machine, embedded: bool) -> Result<Engi
         EngineChoice::Auto if (machine.host.is_ok() || machine.is_appliance) && !embedded => {
             require(Engine::Host, &machine.host)
         }
-        EngineChoice::Auto if machine.nested_kvm.is_ok() => Ok(Engine::Kvm),
-        EngineChoice::Auto | EngineChoice::Tcg => Ok(Engine::Tcg),
-        EngineChoice::Exact => Ok(Engine::Exact),
+        EngineChoice::Auto if may_use_kvm(args, machine) => Ok(Engine::Kvm),
+        EngineChoice::Auto if args.platform_cpus > Some(1) => Ok(Engine::Tcg),
+        EngineChoice::Tcg => Ok(Engine::Tcg),
+        EngineChoice::Auto | EngineChoice::Exact => Ok(Engine::Exact),
         EngineChoice::Kvm => require(Engine::Kvm, &machine.nested_kvm),
         EngineChoice::Host if embedded => Err(Refusal::NotEmbedded),
         EngineChoice::Host => require(Engine::Host, &machine.host),
     }
 }
 
+/// Only an emulator can have fewer address bits than this machine.
+fn may_use_kvm(args: &PlatformArgs, machine: &Machine) -> bool {
+    machine.nested_kvm.is_ok()
+        && !matches!(machine.kvm_trial, Some(Err(_)))
+        && args.platform_address_bits.is_none()
+}
+
 pub fn ground_truth(machine: &Machine, memory: u64, cpus: u32) -> Result<Platform, Refusal> {
     let limit = Limit::new(machine.memory / GIB * GIB, "the ground truth runs in real RAM");
     limit.check_size("a target", memory, limits::MIN_TARGET)?;
     Limit::new(1, "there is no ground truth for several").check_count("vCPUs", cpus)?;
+    check_emulator(machine)?;
     Ok(Platform { cpus: 1, ..bare(Engine::Exact, machine) })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cores::Cores;
 
     fn machine() -> Machine {
         Machine {
@@ -183,10 +192,12 @@ mod tests {
             swap: 0,
             shadow_paging: false,
             commit_room: None,
-            qemu: || Some((7, 2)),
+            qemu: || Some((10, 0)),
             is_appliance: false,
             host: Err("no".into()),
             nested_kvm: Err("no".into()),
+            kvm_trial: None,
+            cores: |pin| Cores::choose("/nonexistent".as_ref(), &Default::default(), pin),
         }
     }
 
@@ -221,9 +232,14 @@ mod tests {
         let nested = Machine { nested_kvm: Ok(()), ..machine() };
         let appliance = Machine { host: Ok(()), ..nested.clone() };
         let shadowed = Machine { shadow_paging: true, ..appliance.clone() };
+        let broken = Machine { kvm_trial: Some(Err("it hung".into())), ..nested.clone() };
+        let narrow = PlatformArgs { platform_address_bits: Some(39), ..AUTO };
         let sized = PlatformArgs { platform_cpus: Some(2), ..AUTO };
         for (args, machine, expected) in [
-            (&AUTO, &machine(), (Engine::Tcg, 46)),
+            (&AUTO, &machine(), (Engine::Exact, 46)),
+            (&sized, &machine(), (Engine::Tcg, 46)),
+            (&AUTO, &broken, (Engine::Exact, 46)),
+            (&narrow, &nested, (Engine::Exact, 39)),
             (&AUTO, &nested, (Engine::Kvm, 39)),
             (&AUTO, &appliance, (Engine::Host, 39)),
             (&AUTO, &shadowed, (Engine::Host, 46)),
@@ -235,20 +251,38 @@ mod tests {
     }
 
     #[test]
-    fn shadow_paging_comes_on_only_for_a_target_that_needs_it_and_where_it_works() {
+    fn shadow_paging_comes_on_for_a_target_that_needs_it_and_leaves_room_for_that() {
         let narrow = PlatformArgs { platform_address_bits: Some(36), ..AUTO };
-        let newer = Machine { qemu: || Some((10, 0)), ..machine() };
-        let nested = Machine { nested_kvm: Ok(()), ..newer.clone() };
+        let nested = Machine { nested_kvm: Ok(()), ..machine() };
         for (args, machine, target, expected) in [
             (&narrow, &machine(), 16 * GIB, false),
             (&narrow, &machine(), 128 * GIB, true),
-            (&narrow, &newer, 128 * GIB, false),
             (&AUTO, &nested, 256 * GIB, false),
-            (&AUTO, &nested, 512 * GIB, true),
+            (&AUTO, &nested, TIB, true),
+            (&AUTO, &nested, 16 * TIB, true),
         ] {
-            assert_eq!(for_target(args, machine, target, 1).unwrap().shadow_paging, expected);
+            let platform = for_target(args, machine, target, 1).unwrap();
+            assert_eq!(platform.shadow_paging, expected);
+            assert!(limits::target_memory(&platform).most >= target);
         }
-        let asked = PlatformArgs { shadow_paging: true, ..AUTO };
-        assert!(for_target(&asked, &newer, GIB, 1).unwrap_err().to_string().contains("QEMU 7.2"));
+    }
+
+    #[test]
+    fn an_old_qemu_may_run_a_platform_but_not_emulate_one() {
+        let old = Machine { qemu: || Some((7, 2)), ..machine() };
+        assert!(matches!(for_target(&AUTO, &old, GIB, 1), Err(Refusal::OldEmulator(_))));
+        assert!(matches!(ground_truth(&old, GIB, 1), Err(Refusal::OldEmulator(_))));
+        assert!(for_target(&AUTO, &Machine { nested_kvm: Ok(()), ..old }, GIB, 1).is_ok());
+    }
+
+    #[test]
+    fn a_platform_gets_no_more_cpus_than_qemu_can_give_it_or_than_are_fast() {
+        let large = Machine { nested_kvm: Ok(()), cpus: 384, ..machine() };
+        assert_eq!(lasting("name", &AUTO, &large, GIB).unwrap().cpus, 255);
+        assert_eq!(for_target(&AUTO, &large, GIB, 1024).unwrap().cpus, 255);
+
+        let cores =
+            |_: Option<&_>| Cores { confined_to: "0-5".parse().ok(), ..(machine().cores)(None) };
+        assert_eq!(lasting("name", &AUTO, &Machine { cores, ..large }, GIB).unwrap().cpus, 6);
     }
 }

@@ -16,6 +16,7 @@ use zerosim_shared::metric;
 use self::metrics::Metrics;
 use crate::budget::{Budget, Gauge, Level};
 use crate::clock::account::ClockRecord;
+use crate::cores::Cores;
 use crate::files::{self, Readers};
 use crate::limits::Refusal;
 use crate::protocol::PlatformMemory;
@@ -102,6 +103,7 @@ pub struct PlatformRecord {
     pub kernel: String,
     pub memory_bytes: u64,
     pub cpus: u32,
+    pub cores: Option<Cores>,
     pub disk_bytes: Option<u64>,
     pub window_bytes: u64,
     pub zswap_pool: String,

@@ -8,12 +8,11 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::{Child, ExitStatus};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 use crate::cli::RunArgs;
-use crate::embedded::Parts;
+use crate::embedded::{self, Parts};
 use crate::install::Install;
 use crate::lasting::Lasting;
 use crate::preflight::Settings;
@@ -22,13 +21,11 @@ use crate::settings::View;
 use crate::{qemu, session};
 
 const LOG_TAIL: u64 = 64 << 10;
-/// A process closes its sockets a moment before it can be waited for.
-const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 /// All that a launch needs and may be refused for, gathered before there is a result directory.
 pub enum Launcher {
     Here,
-    Embedded(Parts),
+    Embedded(Box<Parts>),
     Lasting { stream: UnixStream, log: Log },
 }
 
@@ -38,7 +35,7 @@ impl Launcher {
         let platform = &settings.platform;
         Ok(match (&platform.name, platform.swap) {
             (_, None) => Self::Here,
-            (None, Some(swap)) => Self::Embedded(Parts::gather(platform, swap, install)?),
+            (None, Some(swap)) => Self::Embedded(Parts::gather(platform, swap, install)?.into()),
             (Some(name), Some(swap)) => {
                 let lasting = Lasting::named(name)?;
                 lasting.start(&args.platform, platform, swap, install)?;
@@ -104,13 +101,7 @@ impl Link {
     /// How the platform's QEMU has ended, if this run started it.
     pub fn platform_status(&mut self) -> Option<ExitStatus> {
         let Peer::Embedded { qemu, .. } = &mut self.peer else { return None };
-        let start = Instant::now();
-        loop {
-            match qemu.try_wait().ok()? {
-                None if start.elapsed() < EXIT_WAIT => thread::sleep(Duration::from_millis(10)),
-                status => return status,
-            }
-        }
+        embedded::await_exit(qemu)
     }
 }
 

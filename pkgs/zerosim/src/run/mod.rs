@@ -36,11 +36,11 @@ use crate::limits::Refusal;
 use crate::listing::{Entry, Listing, Runs};
 use crate::machine::Machine;
 use crate::operate::request::RunningKernel;
-use crate::plan;
 use crate::preflight::{self, Settings};
 use crate::result::settle::Undertaker;
 use crate::result::{Record, ResultDir};
 use crate::settings::{Engine, View};
+use crate::{plan, trial};
 
 pub fn run(args: &RunArgs) -> Result<u8> {
     let mut tether = None;
@@ -51,8 +51,13 @@ pub fn run(args: &RunArgs) -> Result<u8> {
             Side::Child(child) => tether = Some(child),
         }
     }
-    let (machine, install) = (Machine::probe()?, Install::locate()?);
+    let (mut machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(args, &machine, &install)?;
+    // Only now, so that what cannot work on any engine is refused at once.
+    if settings.platform.engine == Engine::Kvm && !args.dry_run {
+        machine = trial::probe(&args.platform)?;
+        settings = preflight::check(args, &machine, &install)?;
+    }
     let out = ResultDir::choose(args.out.as_deref(), args.name.as_deref())?;
     if args.dry_run {
         return print_plans(&settings, &install, &std::path::absolute(out)?).map(|()| 0);

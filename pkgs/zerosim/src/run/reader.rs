@@ -31,7 +31,7 @@ impl Reader {
         let mut tail = Vec::new();
         while let Ok(event) = channel::receive(&mut stream) {
             let input = match event {
-                Event::Console(bytes) => {
+                Event::Console(bytes) | Event::Agent(FromAgent::BootLog(bytes)) => {
                     tail.extend(&bytes);
                     if tail.len() > 2 * CONSOLE_TAIL {
                         tail.drain(..tail.len() - CONSOLE_TAIL);

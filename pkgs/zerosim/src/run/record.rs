@@ -59,6 +59,7 @@ pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path)
             kernel: String::new(),
             memory_bytes: platform.memory,
             cpus: platform.cpus,
+            cores: platform.cores.clone(),
             disk_bytes: platform.swap.map(|swap| swap.disk),
             window_bytes: target.window,
             zswap_pool: String::new(),
@@ -66,7 +67,7 @@ pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path)
             swap_devices: Vec::new(),
         },
         time: Default::default(),
-        clock: ClockRecord::new(target, platform.engine, None),
+        clock: ClockRecord::new(target, platform, None),
         memory: Default::default(),
         slow_memory: target.slow_memory.as_ref().map(|slow| SlowMemoryRecord {
             size_bytes: slow.tier.as_ref().map_or(target.memory, |tier| tier.bytes),
@@ -134,7 +135,7 @@ impl Recorder {
         time.hidden_s = sample.hidden_s;
         time.peak_skew_s =
             sample.clock.as_ref().map_or(0.0, |c| c.status.peak_skew_ns as f64 / 1e9);
-        *clock = ClockRecord::new(target, platform.engine, sample.clock.as_deref());
+        *clock = ClockRecord::new(target, platform, sample.clock.as_deref());
         memory.platform = sample.memory.clone();
         if let Some((slow, charged)) = slow_memory.as_mut().zip(sample.charged.clone()) {
             slow.charged = charged;

@@ -265,7 +265,11 @@ impl<'a> Run<'a> {
             Event::Ready(facts) => {
                 self.phase = Phase::BootingTarget;
                 let Settings { target, platform, .. } = self.settings;
-                let credit_cycles = store::credit(platform.engine, &facts.fingerprint)
+                let credit_cycles = match target.credit_cycles {
+                    0 => store::credit(platform.engine, &facts.fingerprint),
+                    given => Ok(given),
+                };
+                let credit_cycles = credit_cycles
                     .inspect_err(|error| self.recorder.record.warnings.push(format!("{error:#}")))
                     .unwrap_or(0);
                 self.recorder.platform_ready(facts);

@@ -26,7 +26,9 @@ pub fn trace(console: &str) -> Option<String> {
         let last = lines[..panic].iter().rposition(is_fault).unwrap_or(panic);
         start = (last.saturating_sub(8)..last).find(|&at| is_fault(&lines[at])).unwrap_or(last);
     }
-    let kept = lines[start..].iter().filter(|line| !is_noise(line)).take(MAX_TRACE_LINES);
+    // After a quiet boot, a panic prints the whole log again.
+    let report = lines[start..].iter().take_while(|line| !line.starts_with("Linux version "));
+    let kept = report.filter(|line| !is_noise(line)).take(MAX_TRACE_LINES);
     Some(tame(&kept.copied().collect::<Vec<_>>().join("\n")))
 }
 
@@ -59,6 +61,7 @@ mod tests {
              Call Trace:\n caller+0x1/0x2\nKernel panic - not syncing: Fatal exception"
         );
         assert_eq!(after_oops("sysrq"), "Kernel panic - not syncing: sysrq");
+        assert_eq!(after_oops("x\n[ 0.0] Linux version 6"), "Kernel panic - not syncing: x");
         assert_eq!(trace(OOPS), None);
     }
 

@@ -1,7 +1,6 @@
 //! How a run's end becomes an outcome, an exit status and a message.
 
 use std::io::{self, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use zerosim_shared::agent::{Exit, FAILURE_PREFIX};
 
 use super::{shortage, text};
 use crate::budget::Gauge;
+use crate::embedded;
 use crate::guard::Holdings;
 use crate::protocol::Ending;
 use crate::result::{CONSOLE_LOG, Outcome, PLATFORM_LOG, status};
@@ -114,17 +114,7 @@ impl Verdict {
 
     /// The platform went away without a word.
     pub fn lost(qemu: Option<ExitStatus>, log: &str) -> Self {
-        let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
-        let said = clues.iter().find_map(|clue| after(log, clue));
-        let clue = match (qemu.and_then(|qemu| qemu.signal()), said) {
-            (Some(signal), _) => format!("its QEMU was killed by {}", signal_name(signal)),
-            (None, Some(said)) => said.into(),
-            (None, None) => match qemu.and_then(|qemu| qemu.code()) {
-                Some(0) => "it reset or powered off".into(),
-                Some(code) => format!("its QEMU exited with status {code}"),
-                None => "no reason given".into(),
-            },
-        };
+        let clue = embedded::cause_of_death(qemu, log);
         Self::error(format!("the platform died: {clue}; see {PLATFORM_LOG}"))
     }
 
@@ -167,16 +157,18 @@ impl Verdict {
 }
 
 /// The rest of the first line that holds `marker`.
-fn after<'a>(log: &'a str, marker: &str) -> Option<&'a str> {
+pub fn after<'a>(log: &'a str, marker: &str) -> Option<&'a str> {
     log.lines().find_map(|line| Some(line.split_once(marker)?.1.trim()))
 }
 
-fn signal_name(signal: i32) -> String {
+pub fn signal_name(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), Into::into)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
     use super::*;
 
     #[test]

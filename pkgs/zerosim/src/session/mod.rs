@@ -65,6 +65,7 @@ pub fn serve(
             Ok(calibration) => events.send(&Event::Calibrated(calibration)),
             Err(error) => end(Err(error)),
         },
+        Control::Try => end(leak::glance(0).map(|_| Ending::Stopped)),
         _ => end(Ok(Ending::Stopped)),
     }
 }

@@ -20,6 +20,7 @@ pub fn facts() -> io::Result<Facts> {
     Ok(Facts {
         kernel: rustix::system::uname().release().to_string_lossy().into(),
         fingerprint: leak::fingerprint(),
+        mitigations: leak::mitigations(),
         zswap_pool: zswap("zpool"),
         zswap_compressor: zswap("compressor"),
         swap: swap::Summary::read(),

@@ -11,6 +11,8 @@ mkdir -p dev etc/0sim usr/lib/{0sim,modules} srv/settings
 for share in usr/lib/0sim usr/lib/modules srv/settings; do
 	mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose "${share##*/}" "$share"
 done
+# Like a NixOS box, the node has a QEMU of its own.
+mount -t tmpfs none usr/lib/0sim/qemu
 if [[ ${keeps_state-} ]]; then
 	mkdir -p srv/state home/alice var/lib/zerosim-queue
 	mount -t 9p -o trans=virtio,msize=512000 state srv/state
