@@ -18,10 +18,10 @@ manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
 	"$(share)"/bash-completion/completions/0sim "$(share)"/zsh/site-functions/_0sim \
 	"$(share)"/fish/vendor_completions.d/0sim.fish
 
-.PHONY: all deps test-deps claim rust kernel guest platform node demo test soak bench lint \
+.PHONY: all deps test-deps claim rust kernel qemu guest platform node bochs demo test machines soak bench lint \
 	install uninstall deb clean
 
-all: kernel guest platform
+all: kernel qemu guest platform
 
 deps:
 	@scripts/deps.sh build
@@ -43,6 +43,9 @@ rust: deps claim
 kernel: deps
 	@pkgs/kernel-0sim/build.sh $(lib)/platform/bzImage
 
+qemu: deps
+	@pkgs/qemu/build.sh $(lib)/qemu
+
 guest: rust
 	@pkgs/guest/build.sh $(lib)/guest "$(programs)"
 
@@ -53,15 +56,22 @@ platform: rust
 node: rust
 	@hosts/embedded/build.sh build/node/root.squashfs build/bin/0sim tests/appliance/node
 
+bochs: test-deps
+	@tests/bochs/build.sh build/bochs
+
 demo: all
 	build/bin/0sim run --memory 256G -- free -h
 
-test: all node test-deps
+test: all node bochs
 	cargo test --locked --quiet
 	$(pytest) $(parallel)
 
+# Emulations of the machines that users have.
+machines: all bochs
+	$(pytest) $(parallel) -m machines
+
 # Long runs, and the kernel's tests again under KASAN and lockdep.
-soak: all node test-deps
+soak: all node bochs
 	@scripts/deps.sh soak
 	@pkgs/kernel-0sim/build.sh build/distribution/bzImage distribution
 	@pkgs/kernel-0sim/build.sh --unpatched build/unpatched/bzImage distribution

@@ -4,31 +4,33 @@ There is no userland, so a boot takes seconds. The program prints what it finds 
 the machine off with reboot(RB_POWER_OFF). QEMU emulates SVM, and Bochs emulates VMX.
 """
 
+import contextlib
 import os
-import pty
 import re
-import select
 import shutil
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-UAPI = Path(__file__).resolve().parents[2] / "pkgs/kernel-0sim/src/include/uapi"
-CMDLINE = "console=ttyS0 quiet panic=-1 mitigations=off"
+from framework.checkout import BUILD, QEMU, ROOT
 
+UAPI = ROOT / "pkgs/kernel-0sim/src/include/uapi"
+CMDLINE = "console=ttyS0,115200 quiet panic=-1 mitigations=off"
+# Bochs reports its model's TSC rate and not its own, and its APICv crashes a guest of stock KVM.
+# A triple fault ends it, where any other reset would not.
+BOCHS_CMDLINE = "tsc_early_khz=200000 kvm_intel.enable_apicv=0 reboot=triple"
 BOCHSRC = """\
 megs: {megs}
-cpu: model=corei7_haswell_4770, ips=200000000, reset_on_triple_fault=0
+cpu: model=sapphire_rapids, exclude_features="{lacking}", ips=200000000, reset_on_triple_fault=0
 clock: sync=none
-display_library: term
-vgaromimage: file=/usr/share/vgabios/vgabios.bin
+romimage: file=bochs/BIOS-bochs-latest
+vgaromimage: file=bochs/vgabios.bin
 ata0-master: type=cdrom, path=boot.iso, status=inserted
 boot: cdrom
 com1: enabled=1, mode=file, dev=console.log
 speaker: enabled=0
-sound: driver=dummy
 log: bochs.log
+error: action=ignore
 panic: action=fatal
 """
 
@@ -68,11 +70,6 @@ def build_init(sources, out_dir, cflags=(), programs=()) -> Path:
     return initramfs
 
 
-def is_qemu_7():
-    """Its emulator has flaws that 0sim works around."""
-    return " version 7." in subprocess.check_output(["qemu-system-x86_64", "--version"], text=True)
-
-
 def kvm_modules(kernel):
     """kvm-amd and what it needs, in the order to load them."""
     (folder,) = (kernel.parent / "lib/modules").iterdir()
@@ -85,10 +82,11 @@ def boot_qemu(
 ) -> str:
     """Boot under TCG. With icount, an instruction takes one nanosecond and sleeps are skipped."""
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-machine", "q35", "-nodefaults", "-no-reboot"),
+        *(QEMU, "-accel", "tcg", "-machine", "q35", "-nodefaults", "-no-reboot"),
         *("-cpu", "max,la57=off,-erms,-fsrm", "-smp", str(cpus), "-m", memory),
         *("-display", "none", "-serial", "stdio"),
-        *("-kernel", kernel, "-initrd", initramfs, "-append", f"{CMDLINE} {append}"),
+        *("-kernel", kernel, "-append", f"{CMDLINE} {append}"),
+        *(("-initrd", initramfs) if initramfs else ()),
         *(("-icount", "shift=0,sleep=off") if icount else ()),
         *extra_args,
     ]
@@ -101,22 +99,23 @@ def boot_qemu(
     return _powered_off(_text(qemu.stdout), _text(qemu.stderr))
 
 
-def boot_bochs(kernel, initramfs, *, megs=256, append="", timeout=300) -> str:
+def boot_bochs(kernel, initramfs, *, megs=256, five_levels=False, append="", timeout=300) -> str:
     """Boot under Bochs, on one CPU. An instruction takes one TSC cycle and sleeps are skipped."""
     with tempfile.TemporaryDirectory(prefix="bochs-") as name:
         folder = Path(name)
-        _build_iso(folder, kernel, initramfs, f"{CMDLINE} {append}")
-        (folder / "bochsrc").write_text(BOCHSRC.format(megs=megs))
+        (folder / "bochs").symlink_to(BUILD / "bochs")
+        _build_iso(folder, kernel, initramfs, f"{CMDLINE} {BOCHS_CMDLINE} {append}")
+        lacking = "" if five_levels else "la57"
+        (folder / "bochsrc").write_text(BOCHSRC.format(megs=megs, lacking=lacking))
         (folder / "console.log").touch()
         (folder / "bochs.log").touch()
-        # Debian builds Bochs with its debugger, which stops before the first instruction.
-        (folder / "debugger").write_text("continue\nquit\n")
 
-        finished = _run_on_pty(["bochs", "-q", "-f", "bochsrc", "-rc", "debugger"], folder, timeout)
-        console = _text((folder / "console.log").read_bytes())
-        if not finished:
-            raise BootError(f"Bochs still ran after {timeout} s:\n{console}")
-        return _powered_off(console, _text((folder / "bochs.log").read_bytes()[-2000:]))
+        command = ["setpriv", "--pdeathsig", "KILL", "bochs/bochs", "-q", "-f", "bochsrc"]
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.DEVNULL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            subprocess.run(command, cwd=folder, timeout=timeout, check=False, **streams)
+        log = _text((folder / "bochs.log").read_bytes()[-4000:])
+        return _powered_off(_text((folder / "console.log").read_bytes()), log)
 
 
 def _build_iso(folder, kernel, initramfs, cmdline):
@@ -136,33 +135,6 @@ def _build_iso(folder, kernel, initramfs, cmdline):
         capture_output=True,
         check=True,
     )
-
-
-def _run_on_pty(command, cwd, timeout):
-    """Run a program that insists on a terminal. Return whether it ended in time."""
-    master, slave = pty.openpty()
-    process = subprocess.Popen(
-        command,
-        cwd=cwd,
-        env={**os.environ, "TERM": "vt100"},
-        stdin=slave,
-        stdout=slave,
-        stderr=slave,
-        start_new_session=True,
-    )
-    deadline = time.monotonic() + timeout
-    try:
-        while process.poll() is None:
-            if time.monotonic() > deadline:
-                return False
-            if select.select([master], [], [], 0.1)[0]:
-                os.read(master, 65536)
-        return True
-    finally:
-        process.kill()
-        process.wait()
-        os.close(master)
-        os.close(slave)
 
 
 def _powered_off(console, emulator_log):
