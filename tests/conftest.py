@@ -20,9 +20,7 @@ def pytest_xdist_make_scheduler(config, log):
     class Scheduling(LoadFileScheduling):
         def _split_scope(self, nodeid):
             # These share nothing, and would keep one worker busy long after the rest.
-            if re.match(
-                r"tests/(behaviour/test_(memory|budgets|large)|machines/test_(?!kvm))", nodeid
-            ):
+            if re.match(r"tests/(behaviour/test_(memory|budgets|large)|machines/)", nodeid):
                 return nodeid
             node = re.fullmatch(r"tests/appliance/.*\[(\w+)\]", nodeid)
             return node[1] if node else super()._split_scope(nodeid)

@@ -1,8 +1,10 @@
 """Targets that are beyond their platform's processor: in address bits, and in CPUs."""
 
+import json
+
 import pytest
 
-from framework.zerosim import GIB, MIB, TIB
+from framework.zerosim import GIB, MIB, TIB, wait_until
 
 pytestmark = pytest.mark.machines
 
@@ -37,9 +39,9 @@ def test_with_shadow_paging_linux_keeps_its_memory_and_its_time(zerosim, quick_l
 def test_over_255_vcpus_boot_and_the_last_one_works(zerosim, quick_lib):
     zerosim.env["ZEROSIM_LIB"] = str(quick_lib)
     script = f"""
-        echo cpus: $(nproc)
         taskset -c 263 {WORKLOAD} stall
         taskset -c 263 {WORKLOAD} verify:size=1G
+        echo cpus: $(nproc)
     """
     options = ["-c", "264", "--stall", "5s"]
     run = zerosim.run(*options, "--", "sh", "-ec", script, timeout=HOUR).ok()
@@ -47,4 +49,19 @@ def test_over_255_vcpus_boot_and_the_last_one_works(zerosim, quick_lib):
     assert (run.metrics["cpus"], run.metrics["verified_bytes"]) == (264, GIB)
     assert run.result["memory"]["decompressed_bytes"] > 0
     assert run.metrics["stall_target_ns"] < 50e6
+    assert run.result["time"]["target_s"] < 7
     assert "Call Trace" not in run.console
+
+
+def test_on_the_hosts_clock_they_are_not_up_after_eight_seconds(zerosim, quick_lib):
+    """The control. The whole run above takes under seven seconds of target time."""
+    zerosim.env["ZEROSIM_LIB"] = str(quick_lib)
+    with zerosim.start("-c", "264", "--clock", "host", "--", "true") as (process, out):
+
+        def time():
+            assert process.poll() is None
+            path = out / "result.json"
+            time = path.exists() and json.loads(path.read_text())["time"]
+            return time and time["target_s"] > 8 and time
+
+        assert wait_until(time, interval=1, patience=HOUR)["boot_wall_s"] is None
