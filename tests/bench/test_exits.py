@@ -54,6 +54,7 @@ def test_the_clocks_lock_is_taken_a_few_times_for_each_vcpu_in_a_window(zerosim)
         return zerosim.run(*options, "--", "sh", "-c", script).ok().result["clock"]
 
     short, long = clock(1000), clock(11000)
-    locks, windows = (long[name] - short[name] for name in ["locks", "windows"])
-    print(f"64 vCPUs: {locks / windows / 64:.1f} for each in a window; {short} {long}")
-    assert locks < 10 * 64 * windows
+    locks, run_s = (long[name] - short[name] for name in ["locks", "run_s"])
+    each = locks / 64 / (run_s / long["drift_s"])
+    print(f"64 vCPUs: {each:.1f} for each in a window; {short} {long}")
+    assert each < 3
