@@ -18,7 +18,7 @@ def e820_bytes(run):
     "size", [1000 * GIB, TIB, 9 * TIB, 16 * TIB], ids=["1000G", "1T", "9T", "16T"]
 )
 def test_the_whole_size_reaches_the_memory_map(zerosim, size):
-    options = ["-m", f"{size}B", "--platform-memory", "4G", "--append", "mem=2G"]
+    options = ["-m", f"{size}B", "--platform-memory", "4G", "--append", "mem=2G", "--engine", "tcg"]
     run = zerosim.run(*options, "cat", "/sys/devices/system/node/online").ok()
     print(run.stderr)
     assert 0 <= size - e820_bytes(run) < MIB

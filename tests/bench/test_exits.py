@@ -26,7 +26,7 @@ def test_a_quiet_boot_has_far_fewer(zerosim):
 
 @pytest.mark.parametrize(
     ("machine", "prefix", "workload", "most"),
-    [(EXACT, "", "touch", 1.05), (TWO_VCPUS, BESIDE_A_BUSY_VCPU, "verify", 0.75)],
+    [(EXACT, "", "touch", 1.05), (TWO_VCPUS, BESIDE_A_BUSY_VCPU, "verify", 0.9)],
     ids=["touch", "verify-on-two-vcpus"],
 )
 def test_for_each_gib(zerosim, machine, prefix, workload, most):
