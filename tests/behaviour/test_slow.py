@@ -34,9 +34,10 @@ def test_a_disk_and_a_flush_take_what_they_are_told_to(zerosim, lib):
     control = zerosim.run(*EXACT, "--slow-disk", "latency=0s", *command).ok()
     slow = ("--slow-disk", "latency=100us", "--slow-memory", "write=20us")
     run = zerosim.run(*EXACT, *slow, *command).ok()
-    added = run.metrics["small_read_ns"] - control.metrics["small_read_ns"]
-    # A thread that has to wait also goes to sleep and wakes, in about 6,000 instructions.
-    assert 100_000 < added < 110_000
+    # Linux's own work comes on top, but for the part that it does while the request is under way.
+    own_ns = control.metrics["small_read_ns"]
+    assert own_ns < 20_000
+    assert 100_000 < run.metrics["small_read_ns"] < 110_000 + own_ns
     assert run.metrics["flush_ns"] == pytest.approx(20_000, rel=0.05)
     assert control.metrics["flush_ns"] < 1000
     assert run.result["slow_disk"] == {"latency_s": 0.0001, "bytes_per_s": None}
