@@ -166,10 +166,13 @@ def test_exit_between_sti_and_hlt_loses_no_wake_up(boot):
     assert boot.virtual["sti_shadow_ticks"] == boot.host["sti_shadow_ticks"] == 1
 
 
-def test_qemu_delivers_it_twice_without_the_workaround(platform_kernel, initramfs):
+def test_without_the_workarounds_qemu_delivers_it_twice_and_loses_rdtscps_number(
+    platform_kernel, initramfs
+):
     append = "tsc=reliable kvm_amd.tcg_errata=0"
     console = bare.boot_qemu(platform_kernel, initramfs, icount=True, append=append)
     assert "@ host.slow_handler_ticks 2\n" in console
+    assert re.search(r"^@ virtual\.wrong_aux [1-9]", console, re.MULTILINE)
 
 
 def test_farthest_deadline_does_not_overflow(boot):
@@ -257,6 +260,19 @@ def test_loop_that_pauses_but_makes_progress_is_not_taken_for_a_wait(boot):
 def test_ipi_arrives_at_its_senders_time(boot, target):
     assert 0 < boot.virtual[f"ipi_to_{target}_ns"] < FEW_EXITS
     assert boot.virtual[f"ipi_to_{target}_ns.off"] < -300 * USEC
+
+
+def test_no_vcpu_reads_an_earlier_time_than_another_has(boot):
+    assert (boot.virtual["steps_back"], boot.virtual["ordered_reads"] > 2000) == (0, True)
+    assert (boot.virtual["steps_back.off"] > 100, boot.virtual["ordered_reads.off"]) == (True, 0)
+
+
+def test_an_ordered_rdtscp_gives_the_vcpus_own_number(boot):
+    assert boot.virtual["wrong_aux"] == 0
+
+
+def test_a_vcpu_that_is_alone_reads_without_exits(boot):
+    assert boot.virtual["ordered_reads_alone"] == 1
 
 
 def test_halted_vcpu_holds_nobody_back_and_wakes_on_time(boot):

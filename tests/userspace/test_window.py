@@ -4,12 +4,15 @@
 import pytest
 
 
-@pytest.mark.parametrize("case", ["model", "no_window", "ping_pong"])
+@pytest.mark.parametrize(
+    "case", ["model", "no_window", "ordered_reads", "loose_reads", "tie_with_spinner", "ping_pong"]
+)
 def test_property(run_program, case):
     run_program("window_test", case, 1)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(2, 42))
-def test_model_with_more_seeds(run_program, seed):
-    run_program("window_test", "model", seed)
+@pytest.mark.parametrize("case", ["model", "ordered_reads"])
+def test_model_with_more_seeds(run_program, case, seed):
+    run_program("window_test", case, seed)

@@ -18,6 +18,8 @@
 #define STEPS		100000
 /* The most that a vCPU runs in one step, and so before it notices a kick. */
 #define SLICE		50
+/* How far ahead of its true time a vCPU sees its clock, as with a credit. */
+#define READ_LEAD	5
 
 struct vcpu {
 	struct vtime_member member;
@@ -25,6 +27,10 @@ struct vcpu {
 	u64 time, entry_limit;
 	/* The earliest timer or IPI that is to end its halt. */
 	u64 wake_by;
+	/* It reads its clock at every step, with no exit. */
+	bool reads_freely;
+	/* What it is to see on its next entry, or 0. */
+	u64 answer;
 };
 
 u64 rng_state;
@@ -32,6 +38,8 @@ static struct vtime_window window;
 static struct vcpu vcpus[MAX_VCPUS];
 static unsigned int nr_vcpus;
 static u64 last_floor, most_drift, nr_wakes, nr_parks;
+static enum { NO_READS, LOOSE_READS, ORDERED_READS } reads;
+static u64 last_read, nr_steps_back, nr_free_reads, nr_answers, nr_retries;
 
 static void notify(struct vtime_member *m)
 {
@@ -53,7 +61,8 @@ static void start(unsigned int count, u64 length)
 {
 	nr_vcpus = count;
 	last_floor = 0;
-	vtime_window_init(&window, length);
+	last_read = 0;
+	vtime_window_init(&window, length, READ_LEAD);
 
 	for (struct vcpu *v = vcpus; v < vcpus + count; v++) {
 		*v = (struct vcpu){ .wake_by = VTIME_NEVER };
@@ -76,6 +85,21 @@ static void halt(struct vcpu *v, u64 deadline)
 	vtime_window_halt(&window, &v->member, deadline);
 }
 
+static void see(u64 time)
+{
+	nr_steps_back += time < last_read;
+	last_read = time;
+}
+
+static void read_clock(struct vcpu *v)
+{
+	if (vtime_window_read(&window, &v->member, !rng_below(4)))
+		v->answer = v->member.now;
+	else
+		nr_retries++;
+	v->time = v->member.now;
+}
+
 static void handle_exit(struct vcpu *v)
 {
 	struct vcpu *other = &vcpus[rng_below(nr_vcpus)];
@@ -91,6 +115,8 @@ static void handle_exit(struct vcpu *v)
 		vtime_window_spin(&window, &v->member);
 	else if (reason == 35)
 		vtime_window_detach(&window, &v->member);
+	else if (reason < 60 && reads == ORDERED_READS && !v->reads_freely)
+		read_clock(v);
 }
 
 static void step(struct vcpu *v, unsigned int exit_odds)
@@ -107,10 +133,18 @@ static void step(struct vcpu *v, unsigned int exit_odds)
 		v->in_guest = true;
 		v->kicked = false;
 		v->entry_limit = m->limit;
+		v->reads_freely = reads == LOOSE_READS || window.free_reader == m;
+		if (v->answer)
+			see(v->answer);
+		nr_answers += !!v->answer;
+		v->answer = 0;
 	} else {
 		bool own_exit = !rng_below(exit_odds);
 
 		v->time = min(v->time + 1 + rng_below(SLICE), v->entry_limit);
+		if (v->reads_freely)
+			see(v->time + READ_LEAD);
+		nr_free_reads += v->reads_freely;
 		if (!own_exit && !v->kicked && v->time < v->entry_limit)
 			return;
 
@@ -133,6 +167,10 @@ static void check(void)
 		assert(v->wake_by >= window.floor);
 		if (!vtime_member_active(&v->member))
 			continue;
+
+		/* A tie with a spinner costs it a cycle. */
+		if (v->member.state == VTIME_YIELDING)
+			v->time = v->member.now;
 
 		assert(v->time >= window.floor);
 		can_move |= v->member.state == VTIME_RUNNING;
@@ -191,7 +229,8 @@ static void run(unsigned int count, u64 length, unsigned int exit_odds)
 			step(next, exit_odds);
 		check();
 	}
-	assert(window.floor > 2 * WINDOW);
+	/* Many vCPUs that read their clocks move in lockstep, and slowly. */
+	assert(window.floor > (reads == ORDERED_READS ? WINDOW : 2 * WINDOW));
 }
 
 static void run_all_sizes(u64 length)
@@ -218,6 +257,41 @@ static void test_no_window(void)
 {
 	run_all_sizes(1000 * WINDOW);
 	assert(most_drift > 2 * WINDOW);
+}
+
+static void test_ordered_reads(void)
+{
+	reads = ORDERED_READS;
+	run_all_sizes(WINDOW);
+	printf("%lu answers, %lu free reads, %lu retries\n", nr_answers, nr_free_reads, nr_retries);
+	assert(nr_answers > 1000 && nr_free_reads > 1000 && nr_retries);
+	assert(!nr_steps_back);
+}
+
+/* The control. */
+static void test_loose_reads(void)
+{
+	reads = LOOSE_READS;
+	run_all_sizes(WINDOW);
+	assert(nr_steps_back > 1000);
+}
+
+/* Even if it stops at the very time of the spinner, it may not run on by itself. */
+static void test_tie_with_spinner(void)
+{
+	struct vtime_member *spinner = &vcpus[0].member, *holder = &vcpus[1].member;
+
+	start(2, WINDOW);
+	for (int i = 0; i < 2; i++) {
+		vcpus[i].member.due = VTIME_NEVER;
+		vcpus[i].member.now = 10;
+		vtime_window_advance(&window);
+	}
+	spinner->now = 20;
+	vtime_window_spin(&window, spinner);
+	holder->now = 20;
+	vtime_window_sync(&window, holder);
+	assert(spinner->state == VTIME_RUNNING && holder->state == VTIME_YIELDING);
 }
 
 /* Each hop takes what it costs, whatever the window and whoever runs when. */
@@ -254,6 +328,9 @@ int main(int argc, char **argv)
 	static const struct test_case cases[] = {
 		{ "model", test_model },
 		{ "no_window", test_no_window },
+		{ "ordered_reads", test_ordered_reads },
+		{ "loose_reads", test_loose_reads },
+		{ "tie_with_spinner", test_tie_with_spinner },
 		{ "ping_pong", test_ping_pong },
 	};
 

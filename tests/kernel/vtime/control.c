@@ -138,7 +138,7 @@ void measure_refusals(bool virtual)
 
 void measure_clock_fd(void)
 {
-	struct kvm_vtime_config flags = { .flags = 1 }, reserved = { .reserved[3] = 1 };
+	struct kvm_vtime_config flags = { .flags = 2 }, reserved = { .reserved[3] = 1 };
 	struct kvm_vtime_config narrow = { .window_ns = KVM_VTIME_MIN_WINDOW_NS - 1 };
 	struct kvm_vtime_config wide = { .window_ns = KVM_VTIME_MAX_WINDOW_NS + 1 };
 	struct kvm_vtime_config credit = { .credit_cycles = KVM_VTIME_MAX_CREDIT_CYCLES + 1 };

@@ -5,6 +5,7 @@
  */
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 
 #include "vtime.h"
 
@@ -12,6 +13,8 @@
 #define WORK		(20 * MSEC)
 #define HOLD		(10 * USEC)
 #define POLLS		200
+#define READS		2000
+#define AUX		0x5a
 #define ICR_NMI		0x400
 #define ICR_INIT	0x4500
 
@@ -26,6 +29,8 @@ static bool met;
 static uint64_t progress, sent_tsc;
 static bool released;
 static int64_t seen;
+static uint64_t published[MAX_VCPUS];
+static int64_t steps_back, wrong_aux;
 static _Alignas(PAGE_SIZE) char slow_page[PAGE_SIZE];
 
 /* Either thread may come first, and no window bounds a vCPU while it is alone. */
@@ -319,6 +324,79 @@ static void measure_reset(void)
 	destroy_pair();
 }
 
+/* Reads the TSC both ways, and compares it with the last that either vCPU has stored. */
+static void read_and_publish(int id)
+{
+	uint32_t aux = AUX + id;
+
+	for (int way = 0; way < 2; way++) {
+		uint64_t own = published[id];
+		uint64_t other = __atomic_load_n(&published[!id], __ATOMIC_ACQUIRE);
+		uint64_t now = way ? rdtscp(&aux) : rdtsc();
+
+		__atomic_store_n(&published[id], now, __ATOMIC_RELEASE);
+		if (now < other || now <= own)
+			__atomic_add_fetch(&steps_back, 1, __ATOMIC_RELAXED);
+	}
+	if (aux != AUX + id)
+		__atomic_add_fetch(&wrong_aux, 1, __ATOMIC_RELAXED);
+}
+
+static void guest_read_all_along(void)
+{
+	wrmsr(MSR_TSC_AUX, AUX);
+	while (!__atomic_load_n(&released, __ATOMIC_RELAXED))
+		read_and_publish(0);
+}
+
+/* While it sleeps the other is alone, and runs on a little past its timer. */
+static void guest_read_and_sleep(void)
+{
+	wrmsr(MSR_TSC_AUX, AUX + 1);
+	for (int i = 0; i < READS / 2; i++) {
+		if (i % 100 == 0) {
+			timer_start(DEADLINE, 100 * USEC);
+			halt_until(1);
+		}
+		read_and_publish(1);
+	}
+	released = true;
+}
+
+static void measure_reads(uint32_t flags, const char *suffix)
+{
+	clock_config.flags = flags;
+	create_pair(100 * USEC);
+	clock_config.flags = 0;
+
+	memset(published, 0, sizeof(published));
+	steps_back = 0;
+	wrong_aux = 0;
+	run_pair(guest_read_all_along, guest_read_and_sleep);
+	report(steps_back, "steps_back%s", suffix);
+	report(wrong_aux, "wrong_aux%s", suffix);
+	report(destroy_pair().ordered_reads, "ordered_reads%s", suffix);
+}
+
+static void guest_read_alone(void)
+{
+	for (int i = 0; i < READS; i++)
+		rdtsc();
+}
+
+static void measure_reads_alone(void)
+{
+	struct vm vm;
+
+	clock_config.flags = KVM_VTIME_ORDER_READS;
+	vm = vm_create(true);
+	clock_config.flags = 0;
+
+	vm_run(&vm, guest_read_alone);
+	report(clock_status(vm.clock).ordered_reads, "ordered_reads_alone");
+	vm_destroy(&vm);
+}
+
 void measure_smp(void)
 {
 	measure_drift(100 * USEC, "");
@@ -333,6 +411,10 @@ void measure_smp(void)
 	set_feature("vtime_stamp_irqs", false);
 	measure_ipis(".off");
 	set_feature("vtime_stamp_irqs", true);
+
+	measure_reads(KVM_VTIME_ORDER_READS, "");
+	measure_reads(0, ".off");
+	measure_reads_alone();
 
 	measure_polling();
 	measure_halted_peer();

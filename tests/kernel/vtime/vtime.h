@@ -42,6 +42,7 @@
 #define MSR_TMCCT	0x839
 #define MSR_TDCR	0x83e
 #define MSR_EFER	0xc0000080
+#define MSR_TSC_AUX	0xc0000103
 
 #define EFER_SVME	(1 << 12)
 
@@ -159,6 +160,14 @@ static inline uint64_t rdtsc(void)
 	uint32_t low, high;
 
 	asm volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
+	return (uint64_t)high << 32 | low;
+}
+
+static inline uint64_t rdtscp(uint32_t *aux)
+{
+	uint32_t low, high;
+
+	asm volatile("rdtscp" : "=a"(low), "=d"(high), "=c"(*aux) : : "memory");
 	return (uint64_t)high << 32 | low;
 }
 

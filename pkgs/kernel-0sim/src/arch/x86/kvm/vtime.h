@@ -84,6 +84,8 @@ void kvm_vtime_revoke_credit(struct kvm_vcpu *vcpu);
 void kvm_vtime_block(struct kvm_vcpu *vcpu);
 bool kvm_vtime_wants_pause_exits(struct kvm_vcpu *vcpu);
 void kvm_vtime_pause(struct kvm_vcpu *vcpu);
+bool kvm_vtime_wants_tsc_exits(struct kvm_vcpu *vcpu);
+int kvm_vtime_emulate_rdtsc(struct kvm_vcpu *vcpu, bool with_aux);
 
 bool kvm_vtime_defer_irq(struct kvm_vcpu *vcpu, u8 vector);
 void kvm_vtime_stamp_event(struct kvm_vcpu *vcpu);

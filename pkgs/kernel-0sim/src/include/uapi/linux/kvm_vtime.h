@@ -13,9 +13,12 @@
 #define KVM_VTIME_MAX_WINDOW_NS		1000000000
 #define KVM_VTIME_MAX_CREDIT_CYCLES	100000
 
+/* No RDTSC or RDTSCP gives an earlier time than one before it, on any vCPU. */
+#define KVM_VTIME_ORDER_READS		(1 << 0)
+
 /**
  * struct kvm_vtime_config - the settings of a new clock
- * @flags:	   must be zero
+ * @flags:	   %KVM_VTIME_ORDER_READS, or 0
  * @pad:	   must be zero
  * @window_ns:	   how far one vCPU can run ahead of another, or 0 for the default
  * @credit_cycles: TSC cycles to leave out at each VM-Exit, for the world switch
@@ -61,6 +64,7 @@ struct kvm_vtime_config {
  * @detaches:	  times that it gave up waiting for a vCPU to be run
  * @shortest_run_cycles: the least from a VM-Enter to its VM-Exit, or 0
  * @locks:	  times that the lock which all vCPUs share has been taken
+ * @ordered_reads: VM-Exits for RDTSC and RDTSCP
  */
 struct kvm_vtime_status {
 	__u32 flags;
@@ -83,6 +87,7 @@ struct kvm_vtime_status {
 	__u32 detaches;
 	__u64 shortest_run_cycles;
 	__u64 locks;
+	__u64 ordered_reads;
 };
 
 #define KVM_VTIME_MAX_EVENTS		8

@@ -20,6 +20,7 @@ struct vtime_meter;
  * @credited: cycles of world switch that were left out of @run
  * @exits:    number of VM-Exits
  * @pauses:   those that were for PAUSE
+ * @reads:    those that were for a read of the TSC
  */
 struct kvm_vtime_counts {
 	u64 run;
@@ -27,6 +28,7 @@ struct kvm_vtime_counts {
 	u64 credited;
 	u64 exits;
 	u64 pauses;
+	u64 reads;
 };
 
 /**
@@ -69,6 +71,7 @@ struct kvm_vtime_credit {
  * @exit_tsc:	 host TSC just after the last VM-Exit
  * @credit:	 see &struct kvm_vtime_credit
  * @prepared:	 @guest_tsc and @alarm are right for the coming VM-Enter
+ * @has_rdtscp:	 from the guest's CPUID, which cannot be looked up with IRQs off
  * @timer_at:	 the APIC timer's deadline, as of the last VM-Enter
  * @alarm:	 host timer that gets the vCPU's attention
  * @alarm_at:	 the virtual time that @alarm is for, or 0 if for none
@@ -99,6 +102,7 @@ struct kvm_vcpu_vtime {
 	u64 exit_tsc;
 	struct kvm_vtime_credit credit;
 	bool prepared;
+	bool has_rdtscp;
 
 	u64 timer_at;
 	struct hrtimer alarm;

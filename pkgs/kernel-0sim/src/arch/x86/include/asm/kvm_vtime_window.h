@@ -16,8 +16,9 @@
  * @VTIME_PARKED:   at the horizon, waiting for the next window
  * @VTIME_SPINNING: waiting for the members behind it to catch up
  * @VTIME_YIELDING: the same, so as not to leave a spinning member behind
+ * @VTIME_READING:  the same, before it may see the time that it has read
  *
- * The last four are "active".
+ * The last five are "active".
  */
 enum vtime_member_state {
 	VTIME_DETACHED,
@@ -26,6 +27,7 @@ enum vtime_member_state {
 	VTIME_PARKED,
 	VTIME_SPINNING,
 	VTIME_YIELDING,
+	VTIME_READING,
 };
 
 /**
@@ -63,6 +65,9 @@ struct vtime_member {
  * @nr_active:	number of active members
  * @nr_windows:	times that the horizon has been set
  * @peak_skew:	most that @edge has been ahead of @floor, with several active
+ * @free_reader: the member that may read its clock without vtime_window_read()
+ * @read_lead:	how far such a read can be ahead of that member's next @now
+ * @unread:	no earlier free reader has read this time, or a later one
  */
 struct vtime_window {
 	struct list_head members;
@@ -74,6 +79,9 @@ struct vtime_window {
 	unsigned int nr_active;
 	u64 nr_windows;
 	u64 peak_skew;
+	struct vtime_member *free_reader;
+	u64 read_lead;
+	u64 unread;
 };
 
 static inline bool vtime_member_active(const struct vtime_member *m)
@@ -82,7 +90,7 @@ static inline bool vtime_member_active(const struct vtime_member *m)
 }
 
 /* The caller serializes all of these. */
-void vtime_window_init(struct vtime_window *w, u64 length);
+void vtime_window_init(struct vtime_window *w, u64 length, u64 read_lead);
 void vtime_member_init(struct vtime_member *m, void (*notify)(struct vtime_member *m));
 void vtime_window_advance(struct vtime_window *w);
 void vtime_window_idle_until(struct vtime_window *w, u64 time);
@@ -91,6 +99,7 @@ void vtime_window_join(struct vtime_window *w, struct vtime_member *m);
 void vtime_window_detach(struct vtime_window *w, struct vtime_member *m);
 void vtime_window_sync(struct vtime_window *w, struct vtime_member *m);
 void vtime_window_spin(struct vtime_window *w, struct vtime_member *m);
+bool vtime_window_read(struct vtime_window *w, struct vtime_member *m, bool is_spinning);
 void vtime_window_halt(struct vtime_window *w, struct vtime_member *m, u64 deadline);
 void vtime_window_post(struct vtime_window *w, struct vtime_member *m, u64 time);
 u64 vtime_window_post_external(struct vtime_window *w, struct vtime_member *m);

@@ -67,9 +67,11 @@ static struct kvm_vtime *vtime_alloc(const struct kvm_vtime_config *config)
 	clock->tsc_khz = tsc_khz;
 	clock->credit = config->credit_cycles;
 	clock->empty_run = max(config->empty_run_cycles, clock->credit + clock->credit / 9);
+	clock->orders_reads = config->flags & KVM_VTIME_ORDER_READS;
 	INIT_DELAYED_WORK(&clock->lease, vtime_lease_fn);
 	raw_spin_lock_init(&clock->lock);
-	vtime_window_init(&clock->window, vtime_ns_to_cycles(clock, window_ns));
+	/* A credit is for both halves of the world switch, and a read comes between them. */
+	vtime_window_init(&clock->window, vtime_ns_to_cycles(clock, window_ns), clock->credit);
 	INIT_LIST_HEAD(&clock->vcpus);
 
 	return clock;
@@ -186,6 +188,7 @@ void vtime_add_counts(struct kvm_vtime_counts *sum, const struct kvm_vtime_count
 	sum->credited += READ_ONCE(counts->credited);
 	sum->exits += READ_ONCE(counts->exits);
 	sum->pauses += READ_ONCE(counts->pauses);
+	sum->reads += READ_ONCE(counts->reads);
 }
 
 static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *status)
@@ -227,6 +230,7 @@ static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *s
 	status->detaches = clock->nr_detaches;
 	status->shortest_run_cycles = shortest == VTIME_NEVER ? 0 : shortest;
 	status->locks = clock->nr_locks;
+	status->ordered_reads = sum.reads;
 
 	if (clock->first_run)
 		host_ns = ktime_sub(clock->destroyed ?: ktime_get(), clock->first_run);
@@ -289,7 +293,8 @@ int kvm_vtime_create(struct kvm_vtime_config __user *argp)
 	if (copy_from_user(&config, argp, sizeof(config)))
 		return -EFAULT;
 
-	if (config.flags || config.pad || memchr_inv(config.reserved, 0, sizeof(config.reserved)))
+	if (config.flags & ~KVM_VTIME_ORDER_READS || config.pad ||
+	    memchr_inv(config.reserved, 0, sizeof(config.reserved)))
 		return -EINVAL;
 
 	clock = vtime_alloc(&config);

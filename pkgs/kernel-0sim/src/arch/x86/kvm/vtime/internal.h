@@ -77,6 +77,7 @@ struct vtime_charges {
  * @tsc_khz:	 rate of the clock
  * @credit:	 cycles to leave out at each VM-Exit
  * @empty_run:	 the shortest run, in cycles, for which all of @credit is safe
+ * @orders_reads: see %KVM_VTIME_ORDER_READS
  * @lease:	 looks for vCPUs that userspace has stopped running
  * @nr_sleepers: threads in KVM_VTIME_SLEEP
  * @lock:	 protects the fields below; nests inside tsc_write_lock
@@ -107,6 +108,7 @@ struct kvm_vtime {
 	u32 tsc_khz;
 	u64 credit;
 	u64 empty_run;
+	bool orders_reads;
 	struct delayed_work lease;
 	atomic_t nr_sleepers;
 
@@ -196,6 +198,7 @@ bool vtime_take_irqs(struct kvm_vcpu *vcpu);
 
 /* spin.c */
 void vtime_spin_init(struct kvm_vcpu_vtime *vt);
+bool vtime_is_spinning(struct kvm_vcpu_vtime *vt);
 void vtime_sync(struct kvm_vcpu_vtime *vt);
 
 /* timer.c */

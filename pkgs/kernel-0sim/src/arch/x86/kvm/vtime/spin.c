@@ -76,16 +76,20 @@ static bool is_idle_turn(struct kvm_vcpu_vtime *vt, u64 turn)
 }
 
 /*
- * Tell the window how far a running vCPU has got, with the clock's lock held.
- *
- * One that is between two PAUSEs of a loop is still spinning.  Otherwise the
+ * A vCPU that is between two PAUSEs of a loop is still spinning.  Otherwise the
  * vCPU that it waits for would be let go, and could take its CPU for a window.
  */
+bool vtime_is_spinning(struct kvm_vcpu_vtime *vt)
+{
+	return vt->counts.pauses && vt->member.now - vt->spin.at <= longest_turn(vt);
+}
+
+/* Tell the window how far a running vCPU has got, with the clock's lock held. */
 void vtime_sync(struct kvm_vcpu_vtime *vt)
 {
 	struct vtime_window *w = &vt->clock->window;
 
-	if (vt->counts.pauses && vt->member.now - vt->spin.at <= longest_turn(vt))
+	if (vtime_is_spinning(vt))
 		vtime_window_spin(w, &vt->member);
 	else
 		vtime_window_sync(w, &vt->member);

@@ -29,6 +29,7 @@ TRACE_DEFINE_ENUM(VTIME_RUNNING);
 TRACE_DEFINE_ENUM(VTIME_PARKED);
 TRACE_DEFINE_ENUM(VTIME_SPINNING);
 TRACE_DEFINE_ENUM(VTIME_YIELDING);
+TRACE_DEFINE_ENUM(VTIME_READING);
 
 TRACE_EVENT(kvm_vtime_state,
 	    TP_PROTO(struct kvm_vcpu_vtime *vt),
@@ -50,7 +51,8 @@ TRACE_EVENT(kvm_vtime_state,
 				       { VTIME_RUNNING, "running" },
 				       { VTIME_PARKED, "parked" },
 				       { VTIME_SPINNING, "spinning" },
-				       { VTIME_YIELDING, "yielding" }),
+				       { VTIME_YIELDING, "yielding" },
+				       { VTIME_READING, "reading" }),
 		      __entry->now, __entry->floor, __entry->horizon)
 );
 

@@ -8,10 +8,10 @@
  * the host handles an exit, faults in a page, runs another task or is in
  * userspace.  window.c keeps the counters together.
  *
- * RDTSC is not intercepted.  Instead, each VM-Enter computes a new hardware TSC
- * offset.  The price is a small leak: the stamps are taken by host code, so the
- * guest is billed for the world switch itself, less a credit that userspace has
- * measured.  credit.c keeps that below the cost of the switch.
+ * RDTSC is not intercepted, except by read.c.  Instead, each VM-Enter computes a
+ * new hardware TSC offset.  The price is a small leak: the stamps are taken by
+ * host code, so the guest is billed for the world switch itself, less a credit
+ * that userspace has measured.  credit.c keeps that below the cost of the switch.
  *
  * Host timers cannot follow such a clock, but they can bound it, because it
  * runs no faster than host time while the vCPU is in the guest.  So a per-vCPU
@@ -307,6 +307,8 @@ int kvm_vtime_pre_run(struct kvm_vcpu *vcpu)
 	/* KVM_SET_MSRS turns on SVM whatever the guest's CPUID says. */
 	if (vcpu->arch.efer & EFER_SVME)
 		return -EINVAL;
+
+	vcpu->arch.vtime.has_rdtscp = guest_cpuid_has(vcpu, X86_FEATURE_RDTSCP);
 
 	return vtime_meter_attach(&vcpu->arch.vtime);
 }

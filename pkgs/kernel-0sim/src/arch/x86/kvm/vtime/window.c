@@ -13,6 +13,9 @@
  * of waits.  With no member active, the floor stays put until the caller moves
  * it.
  *
+ * A member that reads its clock waits for the floor to reach the time that it
+ * read.  So no read gives an earlier time than one that was made before it.
+ *
  * Nothing here sleeps, locks or knows of KVM or host time, so that it can be
  * tested in userspace.  Times are in cycles.
  */
@@ -22,10 +25,11 @@
 #include <asm/barrier.h>
 #include <asm/kvm_vtime_window.h>
 
-void vtime_window_init(struct vtime_window *w, u64 length)
+void vtime_window_init(struct vtime_window *w, u64 length, u64 read_lead)
 {
 	*w = (struct vtime_window) {
 		.length = length,
+		.read_lead = read_lead,
 		.horizon = VTIME_NEVER,
 		.next = VTIME_NEVER,
 	};
@@ -45,6 +49,13 @@ void vtime_member_init(struct vtime_member *m, void (*notify)(struct vtime_membe
 	*m = (struct vtime_member) { .notify = notify, .due = VTIME_NEVER };
 	INIT_LIST_HEAD(&m->link);
 	set_state(m, VTIME_DETACHED, VTIME_NEVER);
+}
+
+/* The free reader's owner must not be adding to its time. */
+static void end_free_reads(struct vtime_window *w)
+{
+	w->unread = w->free_reader->now + w->read_lead + 1;
+	WRITE_ONCE(w->free_reader, NULL);
 }
 
 static void raise_floor(struct vtime_window *w)
@@ -72,16 +83,35 @@ static void raise_floor(struct vtime_window *w)
 	WRITE_ONCE(w->floor, max(w->floor, floor));
 }
 
+static bool has_spinner_before(struct vtime_window *w, u64 time)
+{
+	struct vtime_member *m;
+
+	list_for_each_entry(m, &w->members, link) {
+		if (m->state == VTIME_SPINNING && m->key <= time)
+			return true;
+	}
+	return false;
+}
+
 static void end_waits(struct vtime_window *w)
 {
+	bool wakes_spinner = has_spinner_before(w, w->floor);
 	struct vtime_member *m;
 
 	w->next = VTIME_NEVER;
 	w->nr_active = 0;
 
 	list_for_each_entry(m, &w->members, link) {
-		u64 key = min(m->key, m->soft_key);
+		u64 key;
 
+		/* In a tie the spinner goes first, or nothing would hold the other back. */
+		if (wakes_spinner && m->state == VTIME_YIELDING && m->key <= w->floor) {
+			m->key = w->floor + 1;
+			WRITE_ONCE(m->now, m->key);
+		}
+
+		key = min(m->key, m->soft_key);
 		if (key <= w->floor) {
 			m->seen = w->floor;
 			WRITE_ONCE(m->now, w->floor);
@@ -125,6 +155,10 @@ static void set_limits(struct vtime_window *w)
 		if (m->seen < w->next)
 			limit = min(limit, w->next);
 
+		/* It has company, and must give up its free reads at once. */
+		if (m == w->free_reader && w->nr_active > 1)
+			limit = min(limit, m->seen);
+
 		/* Pairs with kvm_vtime_may_enter(), which then reads @now. */
 		smp_store_release(&m->limit, limit);
 		if (!old || limit < old)
@@ -135,6 +169,9 @@ static void set_limits(struct vtime_window *w)
 /* Take note of how far the running members have got, and act on it. */
 void vtime_window_advance(struct vtime_window *w)
 {
+	if (w->free_reader && w->free_reader->state != VTIME_RUNNING)
+		end_free_reads(w);
+
 	raise_floor(w);
 	end_waits(w);
 	move_horizon(w);
@@ -181,17 +218,6 @@ void vtime_window_detach(struct vtime_window *w, struct vtime_member *m)
 	vtime_window_advance(w);
 }
 
-static bool has_spinner_before(struct vtime_window *w, u64 time)
-{
-	struct vtime_member *m;
-
-	list_for_each_entry(m, &w->members, link) {
-		if (m->state == VTIME_SPINNING && m->key <= time)
-			return true;
-	}
-	return false;
-}
-
 /*
  * A running member has reached its limit, and may have to wait.
  *
@@ -205,6 +231,11 @@ void vtime_window_sync(struct vtime_window *w, struct vtime_member *m)
 
 	vtime_window_advance(w);
 
+	if (m == w->free_reader && w->nr_active > 1) {
+		end_free_reads(w);
+		vtime_window_advance(w);
+	}
+
 	if (m->state == VTIME_RUNNING && m->now >= w->horizon)
 		set_state(m, VTIME_PARKED, VTIME_NEVER);
 }
@@ -214,6 +245,29 @@ void vtime_window_spin(struct vtime_window *w, struct vtime_member *m)
 {
 	set_state(m, VTIME_SPINNING, m->now);
 	vtime_window_advance(w);
+}
+
+/*
+ * A running member, which is not the free reader, wants to read its clock.  If
+ * this returns true, the answer is @m->now.  If not, it has to ask again.  Either
+ * way it may first have to wait.
+ *
+ * A free reader runs on for a little after another member has woken, so it may
+ * have read times that the other has yet to reach.  The other skips those.  How
+ * far they go is not known until the free reader has stopped.
+ */
+bool vtime_window_read(struct vtime_window *w, struct vtime_member *m, bool is_spinning)
+{
+	struct vtime_member *other = w->free_reader;
+
+	WRITE_ONCE(m->now, max(m->now, other ? READ_ONCE(other->now) + 1 : w->unread));
+	set_state(m, is_spinning ? VTIME_SPINNING : VTIME_READING, m->now);
+	vtime_window_advance(w);
+
+	if (!other && w->nr_active == 1)
+		WRITE_ONCE(w->free_reader, m);
+
+	return !other;
 }
 
 /* A member has nothing to do until @deadline, or until an event is due. */
