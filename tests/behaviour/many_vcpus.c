@@ -6,6 +6,7 @@
  *   many_vcpus pingpong HOPS	two vCPUs wake each other through a futex
  *   many_vcpus slab ROUNDS	every vCPU has the kernel allocate and free
  *   many_vcpus fpu ROUNDS	every vCPU loads its FPU's state, and exits
+ *   many_vcpus clock READS	every vCPU reads CLOCK_MONOTONIC, and checks what it gets
  */
 #include <err.h>
 #include <immintrin.h>
@@ -23,6 +24,7 @@
 
 static long count;
 static atomic_int turn;
+static atomic_llong latest_ns, steps_back, standstills;
 static pthread_barrier_t ready;
 static void (*task)(int cpu);
 static long long began[CPU_SETSIZE], ended[CPU_SETSIZE];
@@ -69,10 +71,30 @@ static void pingpong(int cpu)
 	}
 }
 
+static void read_clock(int cpu)
+{
+	long long own = 0;
+
+	for (long i = 0; i < count; i++) {
+		long long latest = latest_ns, now = now_ns();
+
+		steps_back += now < latest;
+		standstills += now == own;
+		own = now;
+		while (latest < now && !atomic_compare_exchange_weak(&latest_ns, &latest, now))
+			;
+		for (int j = 0; j < 500; j++)
+			asm volatile("");
+	}
+}
+
 static const struct {
 	const char *name;
 	void (*run)(int cpu);
-} tasks[] = { { "work", work }, { "pingpong", pingpong }, { "slab", slab }, { "fpu", fpu } };
+} tasks[] = {
+	{ "work", work }, { "pingpong", pingpong }, { "slab", slab }, { "fpu", fpu },
+	{ "clock", read_clock },
+};
 
 static void *run_on(void *arg)
 {
@@ -102,7 +124,7 @@ int main(int argc, char **argv)
 			task = tasks[i].run;
 	}
 	if (!task)
-		errx(2, "usage: many_vcpus work|pingpong|slab|fpu COUNT");
+		errx(2, "usage: many_vcpus work|pingpong|slab|fpu|clock COUNT");
 	count = atol(argv[2]);
 	cpus = task == pingpong ? 2 : sysconf(_SC_NPROCESSORS_ONLN);
 
@@ -119,5 +141,7 @@ int main(int argc, char **argv)
 			last = ended[cpu];
 	}
 	printf("%s_ns: %lld\n", argv[1], last - first);
+	if (task == read_clock)
+		printf("steps_back: %lld\nstandstills: %lld\n", steps_back, standstills);
 	return 0;
 }

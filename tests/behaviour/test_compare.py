@@ -4,11 +4,13 @@ import csv
 import json
 import os
 import random
+import shutil
 
 import pytest
 from scipy import stats
 
 from framework.results import write_repeats, write_result
+from framework.zerosim import GIB
 
 FAST, SLOW = [100, 101, 102, 103, 104], [150, 151, 152, 153, 154]
 
@@ -34,8 +36,11 @@ def test_the_statistics_agree_with_scipy(zerosim, seed):
         for mean in [100, 103]
     )
     (row,) = rows(zerosim, "--alpha=0.05", *sides(zerosim, a, b))
-    method = stats.PermutationMethod(n_resamples=20_000) if max(len(a), len(b)) <= 8 else "auto"
-    assert row["p"] == pytest.approx(stats.mannwhitneyu(a, b, method=method).pvalue, rel=1e-8)
+    # With ties, SciPy is exact only by trying every order, and of many it tries a sample.
+    is_dealt = min(len(a), len(b)) <= 8 and not digits
+    method = stats.PermutationMethod(n_resamples=50_000, rng=1) if is_dealt else "auto"
+    slack = 0.005 if is_dealt and len(a) + len(b) > 17 else 1e-10
+    assert row["p"] == pytest.approx(stats.mannwhitneyu(a, b, method=method).pvalue, abs=slack)
     for side, values in [("a", a), ("b", b)]:
         interval = stats.quantile_test(values).confidence_interval(0.95)
         expected = (stats.quantile(values, 0.5), *interval)
@@ -84,6 +89,69 @@ def test_one_folder_is_split_by_what_differs_in_it(zerosim):
     assert "A: kernel=6.1 (5 runs)\nB: kernel=6.12 (5 runs)" in zerosim.output("compare", "all")
     assert "did you mean kernel?" in zerosim.refusal("compare", "all", "--by", "kernels")
     assert "did you mean boot_ns?" in zerosim.refusal("compare", "all", "--metric", "boot")
+
+
+def described(command="./a", program="11", **options):
+    """The fields that say what a run was."""
+    return {
+        "platform": {"engine": "exact"},
+        "clock": {"verdict": "sound"},
+        "spec": {"command": [command], "thp": None, "out": str(random.random())} | options,
+        "digests": {"kernel": "00", "program": program, "inputs": {}},
+    }
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "csv", "json"])
+def test_every_format_says_what_ran_and_all_that_differs(zerosim, form):
+    write_repeats(zerosim.cwd / "a", FAST, **described())
+    write_repeats(zerosim.cwd / "b", SLOW, memory=2 * GIB, **described(program="22", thp="never"))
+    text = zerosim.output("compare", "a", "b", "--format", form)
+    for word in ["exact", "instruction counts", "6.12", "./a", "sound", "2G", "never", "program-"]:
+        assert word in text
+    assert "cpus" not in text
+
+
+@pytest.mark.parametrize(
+    ("other", "names"),
+    [
+        (described("./b"), ["command=./a", "command=./b"]),
+        (described(thp="never"), ["thp=not set", "thp=never"]),
+        (described(program="22"), ["program=11", "program=22"]),
+        (described() | {"digests": {"kernel": "99", "program": "11"}}, ["kernel=00", "kernel=99"]),
+    ],
+    ids=["command", "option", "program", "kernel"],
+)
+def test_unlike_runs_are_never_pooled(zerosim, other, names):
+    write_repeats(zerosim.cwd / "all/1", FAST, **described())
+    write_repeats(zerosim.cwd / "all/2", SLOW, **other)
+    assert "A: {} (5 runs)\nB: {} (5 runs)".format(*names) in zerosim.output("compare", "all")
+    write_repeats(zerosim.cwd / "alone", FAST, **described())
+    done = zerosim.call("compare", "all", "alone")
+    assert (b"10 runs" in done.stdout, b"only one side has such" in done.stderr) == (False, True)
+
+
+def test_a_result_counts_once_however_it_is_reached(zerosim):
+    a, _ = (zerosim.cwd / name for name in sides(zerosim, FAST, SLOW))
+    write_result(a / "5", {"boot_ns": 1}, provenance={"target_qemu": "qemu", "started": "now"})
+    shutil.copytree(a / "5", a / "copy")
+    (a / "latest").symlink_to("4")
+    (a / "loop").symlink_to(".")
+    assert "A: a (6 runs)" in zerosim.output("compare", "a", "b")
+    assert "A: a (5 runs)\nB: a/latest (1 run)" in zerosim.output("compare", "a", "a/latest")
+
+
+@pytest.mark.parametrize("first", ["ok", "panic", "not run"])
+def test_the_first_arm_is_the_baseline_or_the_table_says_why_not(zerosim, first):
+    cells = []
+    for arm, outcome in [("z", first), ("a", "ok"), ("m", "ok")]:
+        cells.append({"name": arm, "labels": [["arm", arm]], "repeat": 1, "task": 0, "args": []})
+        if outcome != "not run":
+            write_result(zerosim.cwd / "s" / arm, {"n": 1}, outcome=outcome)
+    plan = {"format": 1, "file": "/s.toml", "round": 1, "retries": 0, "cells": cells}
+    (zerosim.cwd / "s/sweep.json").write_text(json.dumps(plan))
+    table = zerosim.output("compare", "s")
+    assert table.startswith("A: arm=z" if first == "ok" else "A: arm=a")
+    assert ("arm=z has no ok run here, so arm=a is the baseline" in table) == (first != "ok")
 
 
 def test_names_stay_text(zerosim):

@@ -70,6 +70,18 @@ def test_cpus_come_and_go_and_an_hour_is_skipped(zerosim, timed):
     assert f"0sim: clock    {clock['verdict']}: " in run.stderr
 
 
+@pytest.mark.parametrize("is_loose", [False, True], ids=["default", "control"])
+def test_the_monotonic_clock_neither_steps_back_nor_stands_still(zerosim, timed, is_loose):
+    options = ["-c", "2", "--drift", "9ms", *["--loose-clock"] * is_loose]
+    # The stock kernel ticks often enough for one vCPU to be a whole tick behind.
+    run = zerosim.run(*EXACT, *options, "--", timed, "clock", "20000").ok()
+    clock = run.result["clock"]
+    print(run.metrics, run.result["time"], clock)
+    assert (run.metrics["steps_back"] > 0, run.metrics["standstills"] > 0) == (is_loose, is_loose)
+    assert (clock["ordered_reads"] == 0) == is_loose
+    assert any("--loose-clock" in doubt for doubt in clock["doubts"]) == is_loose
+
+
 @pytest.mark.soak
 def test_ping_pong_does_not_depend_on_the_window(zerosim, timed):
     def time(drift, *options):

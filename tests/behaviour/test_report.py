@@ -12,6 +12,7 @@ BUDDYINFO = (
     "time_ns,node,zone,order0,order1\n"
     "1,0,DMA32,1,2\n1,0,Normal,3,4\n1,1,Normal,10,20\n2,0,Normal,5,6\n"
 )
+TOUCH = "filled_bytes,elapsed_ns\n8192,100\n20480,700\n"
 HOSTILE = "</text></svg><script>alert(1)</script><img src=x>"
 
 
@@ -76,11 +77,11 @@ def test_damaged_samples_are_named_and_the_rest_is_plotted(zerosim):
 
 
 def test_the_export_has_the_originals_lines(zerosim):
-    metrics = {"tsc_khz": 2_000_000, "elapsed_ns": 1_500_000_007}
+    metrics = {"tsc_khz": 2_000_000, "elapsed_ns": 700}
     local = "latency_cycles,latency_ns\n30,15\n"
     for name, samples in [
         ("a: 1", {"memcached": FILL, "buddyinfo": BUDDYINFO}),
-        ("b", {"touch": FILL, "local": local}),
+        ("b", {"touch": TOUCH, "local": local}),
         ("c", {"rdtsc": "tsc,gap_cycles\n1000,20\n1100,20\n"}),
     ]:
         write_result(zerosim.cwd / "all" / name, metrics, memory=4 * GIB, samples=samples)
@@ -93,7 +94,9 @@ def test_the_export_has_the_originals_lines(zerosim):
     zones = [line.split()[3:] for line in files["a--1.buddyinfo.out"].splitlines()]
     assert zones[:3] == [["DMA", "0", "0"], ["DMA32", "1", "2"], ["Normal", "13", "24"]]
     assert len(zones) == 6
-    assert files["b.out"] == "First:  0\nLast:  3000000014\n14\n3000000014\n"
+    # A line for each page, at the 3.5 GHz that one script assumes.
+    assert files["b.out"] == "First:  0\nLast:  2450\n175\n350\n1050\n1750\n2450\n"
+    assert [json.loads(files[f"{name}.params"])["tsc_khz"] for name in "bc"] == [3.5e6, 2e6]
     assert (files["b.local"], files["c.out"]) == ("30\n", "1000\n1100\n")
     assert files["c.time"] == "Start VM: 10s\nWorkload: 20s\n"
     assert json.loads(files["c.params"])["vm_size"] == 4

@@ -81,6 +81,8 @@ class Zerosim:
         # The platform's kernel boots ten times faster than the stock one, under emulation.
         self.quick_kernel = (program.parent / "../lib/0sim/platform/bzImage").resolve()
         self.quick = ("--kernel", self.quick_kernel, *TERSE)
+        # With no platform either, a run takes seconds.
+        self.quickest = ("--ground-truth", "-m", "256M", *self.quick[:2], "--append", "quiet")
 
     def call(self, *args, stdin=b"", timeout=PATIENCE):
         return subprocess.run(
@@ -182,9 +184,11 @@ class Zerosim:
     def processes(self):
         """The ids of all that these runs started, and that still lives."""
         found = []
+        # A queued sweep keeps only the second.
+        marks = [self.mark.encode(), b"TMPDIR=" + bytes(self.scratch) + b"\0"]
         for environ in Path("/proc").glob("[0-9]*/environ"):
             with contextlib.suppress(OSError):
-                if self.mark.encode() in environ.read_bytes():
+                if any(mark in environ.read_bytes() for mark in marks):
                     found.append(int(environ.parent.name))
         return found
 

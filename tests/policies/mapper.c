@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Maps memory in each way that a program can, and prints what the kernel was told of it. */
 #include <assert.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -21,6 +22,16 @@ static char *map(void *at, int flags)
 {
 	at = mmap(at, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
 	assert(at != MAP_FAILED);
+	return at;
+}
+
+static char *map_zero(int flags)
+{
+	int zero = open("/dev/zero", O_RDONLY);
+	char *at = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, zero, 0);
+
+	assert(at != MAP_FAILED);
+	close(zero);
 	return at;
 }
 
@@ -89,6 +100,8 @@ static void show_all(void)
 	show("fixed", map(FIXED, MAP_FIXED));
 	show("moved", mremap(FIXED, SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, FIXED + SIZE));
 	show("populated", map(NULL, MAP_POPULATE));
+	show("zero", map_zero(0));
+	show("populated_zero", map_zero(MAP_POPULATE));
 	assert(!madvise(asked, SIZE, MADV_HUGEPAGE));
 	show("asked", asked);
 	if (!fork()) {

@@ -30,7 +30,9 @@ static uint64_t seeds[2 * PAGES];
 
 static struct page *map(size_t bytes)
 {
-	void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int zero = getenv("FROM_DEV_ZERO") ? open("/dev/zero", O_RDONLY) : -1;
+	int flags = MAP_PRIVATE | (zero < 0 ? MAP_ANONYMOUS : 0);
+	void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, zero, 0);
 
 	assert(start != MAP_FAILED);
 	return start;
@@ -188,6 +190,15 @@ static void forks(void)
 	assert(!system("true"));
 }
 
+/* A file takes the place of the last page, which is beyond those that are checked. */
+static void overlay(void)
+{
+	int file = open("/proc/self/exe", O_RDONLY);
+	char *at = mmap(pages + PAGES, PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0);
+
+	assert(at != MAP_FAILED && !memcmp(at, "\177ELF", 4));
+}
+
 static void print_peak(void)
 {
 	FILE *status = fopen("/proc/self/status", "r");
@@ -209,6 +220,7 @@ int main(int argc, char **argv)
 		{ "threads", threads }, { "remap", remap }, { "unmap", unmap },
 		{ "dontneed", dontneed }, { "protect", protect }, { "calls", calls },
 		{ "direct", direct }, { "allocate", allocate }, { "forks", forks },
+		{ "overlay", overlay },
 	};
 
 	pages = map(SIZE + 1024 * PAGE);

@@ -13,7 +13,8 @@ from framework.zerosim import MIB, wait_until
 PUBLISHED = ROOT.parent / "shared/data/cbmm-profiles"
 ENABLED = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 FIXED = 1 << 32
-MMAPS = {"malloc", "fixed", "moved", "populated", "asked", "child"}
+POPULATED = {"populated", "populated_zero"}
+MMAPS = {"malloc", "fixed", "moved", "zero", "asked", "child", *POPULATED}
 
 needs_huge_pages = pytest.mark.skipif(
     not ENABLED.exists() or "[never]" in ENABLED.read_text(),
@@ -60,7 +61,7 @@ def having(done, what):
 )
 def test_a_program_gets_what_is_worth_its_cost(under, mapper, profile, huge, filled):
     done = under(profile, "sh", "-c", mapper)
-    assert (having(done, "huge"), having(done, "filled")) == (huge, filled | {"populated"})
+    assert (having(done, "huge"), having(done, "filled")) == (huge, filled | POPULATED)
     assert "not fully applied" not in done.stderr
 
 

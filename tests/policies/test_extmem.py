@@ -44,6 +44,15 @@ def test_threads_keep_their_data_in_an_eighth_of_the_memory(extmem, paged, polic
     assert done.metrics["extmem_read_bytes"] > 8 * DRAM
 
 
+def test_a_private_mapping_of_dev_zero_is_paged_too(extmem, paged):
+    done = extmem("policy=lru", "env", "FROM_DEV_ZERO=1", paged, "remap").ok()
+    assert done.metrics["extmem_read_bytes"] > 4 * DRAM
+
+
+def test_a_file_can_be_mapped_over_paged_memory(extmem, paged):
+    assert extmem("policy=lru", paged, "overlay").ok().metrics["extmem_read_bytes"] > DRAM
+
+
 def test_without_the_pager_it_takes_all(launch, paged):
     assert launch(paged, "threads").ok().printed["peak_bytes"] > 8 * DRAM
 

@@ -4,19 +4,19 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use crate::monitor::Monitor;
+use crate::monitor::{Monitor, Source};
 
 /// The virtio-serial port that carries these messages.
 pub const PORT: &str = "zerosim.agent";
 /// The 9p share with the root of the user's machine, read-only.
 pub const MACHINE_TAG: &str = "machine";
-/// The 9p share with the result directory.
+/// The 9p share with the target's part of the result directory.
 pub const RESULT_TAG: &str = "result";
 /// The initramfs folder whose files the agent loads as modules, in name order.
 pub const MODULES_DIR: &str = "modules";
 /// Where a target sees the guest's own programs. They are linked against this path.
 pub const GUEST_DIR: &str = "/run/0sim/guest";
-/// Where a target sees the result directory.
+/// Where a target sees its part of the result directory.
 pub const RESULT_DIR: &str = "/run/0sim/out";
 /// A program in a target stays connected to this socket for as long as it is measuring.
 pub const PHASE_SOCKET: &str = "/run/0sim/phase";
@@ -54,6 +54,8 @@ pub struct Setup {
     pub boots_quietly: bool,
     /// No two have the same source.
     pub monitors: Vec<Monitor>,
+    /// The user's.
+    pub umask: u32,
 }
 
 /// A command for a target to run.
@@ -102,8 +104,8 @@ pub enum FromAgent {
         /// Where KASLR has put the kernel's `_text`.
         text_address: Option<u64>,
     },
-    /// The kernel lacks overlayfs, so the user's files are read-only.
-    NoOverlay,
+    /// Something that bears on the result, as a sentence.
+    Warning(String),
     /// Comes every second of target time, or every ten that are skipped, so a target that sends none has hung.
     Pulse {
         used_bytes: u64,
@@ -115,6 +117,10 @@ pub enum FromAgent {
     Stage(Stage),
     /// A piece of what a quiet boot has kept off the console.
     BootLog(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// More of the kernel's log, in the console's form, whether or not the console has had it.
+    KernelLog(String),
+    /// More of a monitor's CSV file.
+    Samples(Source, String),
 }
 
 /// How far the main job has got.

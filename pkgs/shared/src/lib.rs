@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod chain;
 pub mod channel;
+pub mod duration;
 pub mod metric;
 pub mod monitor;
 pub mod numa;

@@ -1,14 +1,16 @@
 //! `NAME[:INTERVAL]`: a file of the target's `/proc` that its agent samples, in target time.
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::suggest;
+use crate::{duration, suggest};
 
-const INTERVALS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
+pub const INTERVALS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
@@ -29,6 +31,11 @@ impl Source {
             Self::Vmstat => "vmstat",
         }
     }
+
+    /// Where a result has its samples.
+    pub fn file(self) -> String {
+        format!("{}.csv", self.name())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,7 +48,7 @@ impl FromStr for Monitor {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.to_lowercase().replace(['µ', 'μ'], "u");
+        let text = text.to_lowercase();
         let (name, interval) = text.split_once(':').unwrap_or((&text, "1s"));
         let name = name.trim();
         let source =
@@ -50,9 +57,14 @@ impl FromStr for Monitor {
                 let hint = hint.unwrap_or("; there are buddyinfo, meminfo, psi and vmstat".into());
                 format!("no monitor is called {name:?}{hint}")
             })?;
-        let interval = humantime::parse_duration(interval.trim()).ok();
-        let interval = interval.filter(|interval| INTERVALS.contains(interval));
-        Ok(Self { source, interval: interval.ok_or("expected an interval from 1ms to 1h")? })
+        let interval = duration::parse_within(interval, INTERVALS).map_err(|e| e.to_string())?;
+        Ok(Self { source, interval })
+    }
+}
+
+impl fmt::Display for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.source.name(), duration::show(self.interval))
     }
 }
 
@@ -73,7 +85,7 @@ mod tests {
         assert!(error("budyinfo").ends_with("did you mean buddyinfo?"));
         assert!(error("top").ends_with("there are buddyinfo, meminfo, psi and vmstat"));
         for text in ["psi:", "psi:5", "psi:999us", "psi:2h"] {
-            assert_eq!(error(text), "expected an interval from 1ms to 1h", "{text}");
+            assert_eq!(error(text), "expected a time with a unit, from 1ms to 1h", "{text}");
         }
     }
 }

@@ -29,6 +29,16 @@ pub enum SizeError {
     TooLarge,
 }
 
+impl Size {
+    /// In the largest unit that loses nothing.
+    pub fn exactly(self) -> String {
+        match UNITS.iter().find(|(_, unit)| self.0 >= *unit && self.0 % unit == 0) {
+            Some((letter, unit)) => format!("{}{letter}", self.0 / unit),
+            None => format!("{}B", self.0),
+        }
+    }
+}
+
 impl FromStr for Size {
     type Err = SizeError;
 
@@ -96,6 +106,8 @@ mod tests {
     fn sizes_show_in_their_largest_unit() {
         let shown = [0, 1536 * GIB, TIB, TIB - 1].map(|bytes| Size(bytes).to_string());
         assert_eq!(shown, ["0B", "1.5T", "1T", "1023.99G"]);
+        let exact = [0, 1536 * GIB, TIB, TIB - 1].map(|bytes| Size(bytes).exactly());
+        assert_eq!(exact, ["0B", "1536G", "1T", "1099511627775B"]);
     }
 
     proptest! {

@@ -31,6 +31,13 @@ pub fn make_private(folder: &File) -> io::Result<()> {
     folder.set_permissions(Permissions::from_mode(0o700))
 }
 
+/// From `/proc`, since the system call can only read it by changing it.
+pub fn umask() -> u32 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let umask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
+    umask.and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok()).unwrap_or(0o077)
+}
+
 pub enum Readers {
     Anyone,
     AsUmaskSays,

@@ -6,6 +6,14 @@
 //! There the `guard` watches each `budget`. The commands in `operate` find a run by its `listing`.
 //! A `sweep` makes many runs, perhaps from the `queue`, and `analysis` reads their results.
 
+/// Prints a line on stderr. Unlike `eprintln!`, it goes on if nobody reads that.
+macro_rules! say {
+    ($($format:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($format)*);
+    }};
+}
+
 mod analysis;
 mod appliance;
 mod budget;
@@ -13,6 +21,7 @@ mod cli;
 mod clock;
 mod cores;
 mod cpus;
+mod digests;
 mod doctor;
 mod embedded;
 mod files;
@@ -47,11 +56,12 @@ mod trial;
 mod visit;
 mod wire;
 
-use std::io::Write;
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::Parser;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::appliance::declared::Declared;
 use crate::appliance::{monitor, units};
@@ -62,16 +72,31 @@ use crate::result::{settle, status};
 
 fn main() -> ExitCode {
     ExitCode::from(dispatch(Cli::parse().command).unwrap_or_else(|error| {
-        let _ = writeln!(std::io::stderr(), "0sim: {error:#}");
+        if is_closed_pipe(&error) {
+            return status::PIPE_CLOSED;
+        }
+        say!("0sim: {error:#}");
         if error.is::<Refusal>() { status::REFUSED } else { status::SIMULATOR }
     }))
+}
+
+/// Whether the cause is that nobody reads our output any more, as after `| head`.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let (stdout, stderr) = (io::stdout(), io::stderr());
+    let mut outputs =
+        [PollFd::new(&stdout, PollFlags::empty()), PollFd::new(&stderr, PollFlags::empty())];
+    error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe)
+        && poll(&mut outputs, Some(&Timespec::default())).is_ok_and(|closed| closed > 0)
 }
 
 fn dispatch(command: Command) -> Result<u8> {
     match command {
         // To `git bisect run`, a refusal's status would mean a bad commit.
         Command::Run(args) if !args.fail_if.is_empty() => {
-            run::run(&args).map_err(|error| anyhow!("{error:#}"))
+            run::run(&args).map_err(|error| match error.is::<Refusal>() {
+                true => anyhow!("{error:#}"),
+                false => error,
+            })
         }
         Command::Run(args) => run::run(&args),
         Command::Sweep(args) => sweep::run(&args),

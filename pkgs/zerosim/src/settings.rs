@@ -12,6 +12,7 @@ use crate::cores::Cores;
 use crate::cpus::Cpus;
 use crate::kernel::Kernel;
 use crate::plan::WIDE_ADDRESS_BITS;
+use crate::result::outbox;
 use crate::slow::disk::SlowDisk;
 use crate::slow::memory::SlowMemory;
 
@@ -87,6 +88,8 @@ pub struct Target {
     pub clock: Clock,
     /// How far one vCPU's clock may get ahead of another's.
     pub drift: Duration,
+    /// Whether a vCPU may read an earlier time than another already has.
+    pub has_loose_clock: bool,
     pub idle: Idle,
     /// What to leave out at each exit, once the platform is known.
     pub credit_cycles: u64,
@@ -191,6 +194,11 @@ impl View {
 
     pub fn result(&self) -> PathBuf {
         self.writable(&self.result)
+    }
+
+    /// The part of it that the target can write to.
+    pub fn outbox(&self) -> PathBuf {
+        self.result().join(outbox::FOLDER)
     }
 
     pub fn backing(&self) -> Option<PathBuf> {

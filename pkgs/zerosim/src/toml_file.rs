@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Error, Result, anyhow, bail, ensure};
-use toml::{Table, Value};
+use toml::de::{DeString, DeTable, DeValue};
+use toml::{Spanned, Table, Value};
 use zerosim_shared::size::{MIB, Size};
 
 const MAX_BYTES: u64 = 4 * MIB;
@@ -14,18 +15,64 @@ pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {}", Size(MAX_BYTES));
-    decode(&bytes)
+    Ok(decode(&bytes))
 }
 
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    // A byte order mark overrides the encoding.
-    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!malformed, "it is not in {}", encoding.name());
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+/// A byte order mark overrides the encoding. Bytes of another do no harm in a comment, and
+/// [`check_text`] finds them anywhere else.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-pub fn parse(text: String) -> Result<Table> {
-    text.parse().map_err(|error| explain(&text, &error))
+/// For a value that a program is to be given.
+pub fn check_text(text: &str) -> Result<()> {
+    ensure!(!text.contains('\0'), "{text:.60?} has a NUL, which no program can be given");
+    let is_mangled = text.contains(char::REPLACEMENT_CHARACTER);
+    ensure!(!is_mangled, "{text:.60?} is not in UTF-8; save the file in that");
+    Ok(())
+}
+
+/// The tables in `group` are named by the user, and may have `inner` tables of ours.
+pub fn parse<'a>(text: &'a str, group: &str, inner: &[&str]) -> Result<Spanned<DeTable<'a>>> {
+    let mut root = DeTable::parse(text).map_err(|error| explain(text, &error))?;
+    for (key, value) in root.get_mut().iter_mut() {
+        if let (true, DeValue::Table(tables)) = (plain_key(key.get_ref()) == group, value.get_mut())
+        {
+            let mut named = DeTable::new();
+            for (name, table) in std::mem::take(tables) {
+                join_names(name, table, inner, &mut named)?;
+            }
+            *tables = named;
+        }
+    }
+    Ok(root)
+}
+
+/// TOML takes `[arms.v6.1]` for a table `1` inside `v6`, and its author means one called `v6.1`.
+fn join_names<'a>(
+    name: Spanned<DeString<'a>>,
+    mut value: Spanned<DeValue<'a>>,
+    inner: &[&str],
+    named: &mut DeTable<'a>,
+) -> Result<()> {
+    // A table that has no header of its own has the place of its name.
+    let mut is_meant = value.span() != name.span();
+    if let DeValue::Table(table) = value.get_mut() {
+        for (key, value) in std::mem::take(table) {
+            if value.get_ref().is_table() && !inner.contains(&&*plain_key(key.get_ref())) {
+                let joined = format!("{}.{}", name.get_ref(), key.get_ref());
+                join_names(Spanned::new(key.span(), joined.into()), value, inner, named)?;
+            } else {
+                is_meant = true;
+                table.insert(key, value);
+            }
+        }
+    }
+    ensure!(!is_meant || !named.contains_key(&name), "{:?} is given twice", name.get_ref());
+    if is_meant {
+        named.insert(name, value);
+    }
+    Ok(())
 }
 
 /// TOML's own message quotes the line, which may be the whole file.

@@ -5,7 +5,7 @@
 //! until this machine reboots.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -82,7 +82,7 @@ fn try_if_chosen(
         outcome => outcome.map_err(|error| format!("{error:#}")),
     };
     if let Err(reason) = &outcome {
-        let _ = writeln!(io::stderr(), "0sim: {}", explain(reason));
+        say!("0sim: {}", explain(reason));
     }
     // Without a place to keep it, the next command only has to try again.
     if let Ok((path, _lock)) = store {

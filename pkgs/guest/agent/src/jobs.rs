@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
@@ -15,7 +16,7 @@ use zerosim_shared::agent::{
 };
 use zerosim_shared::channel::{self, Sender};
 
-use crate::command;
+use crate::{command, leftovers};
 
 /// What a job other than the main one has for each of its outputs.
 #[derive(Clone)]
@@ -47,6 +48,8 @@ impl Read for Output {
 struct Running {
     pid: Pid,
     stdin: mpsc::Sender<Vec<u8>>,
+    /// What `/proc` calls that stream.
+    stdin_name: PathBuf,
     terminal: Option<File>,
     window: mpsc::Receiver<()>,
     /// Taken when the process is reaped. From then on `pid` may be another's.
@@ -61,8 +64,14 @@ struct Jobs {
     platform: Sender<FromAgent>,
 }
 
-/// Returns once the main job has ended, and all its output has been sent.
-pub fn run(job: &Job, port: File, platform: &Sender<FromAgent>) -> io::Result<Exit> {
+/// Returns once the main job has ended, and all its output has been sent. What is written to the
+/// `kept` folders outlasts the target.
+pub fn run(
+    job: &Job,
+    kept: &[PathBuf],
+    port: File,
+    platform: &Sender<FromAgent>,
+) -> io::Result<Exit> {
     let jobs = Jobs { running: Arc::default(), platform: platform.clone() };
     let main = match jobs.start(MAIN_JOB, job) {
         Ok(main) => main,
@@ -72,6 +81,10 @@ pub fn run(job: &Job, port: File, platform: &Sender<FromAgent>) -> io::Result<Ex
     thread::spawn(move || listener.listen(port));
     while jobs.reap()? != Some(MAIN_JOB) {}
 
+    let stdin_name = jobs.lock().get(&MAIN_JOB).map(|job| job.stdin_name.clone());
+    if let Some(warning) = leftovers::await_writers(kept, &stdin_name.unwrap_or_default()) {
+        platform.send(&FromAgent::Warning(warning))?;
+    }
     // Held from here on, so that nothing more starts.
     let _running = jobs.lock();
     // What the command left running would keep its output open for ever.
@@ -94,7 +107,9 @@ impl Jobs {
         let (chunks, input) = mpsc::channel();
         let (tokens, window) = mpsc::sync_channel(JOB_WINDOW);
         let (ended, status) = mpsc::channel();
-        running.insert(id, Running { pid, stdin: chunks, terminal, window, ended: Some(ended) });
+        let stdin_name = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd()));
+        let (stdin_name, ended) = (stdin_name.unwrap_or_default(), Some(ended));
+        running.insert(id, Running { pid, stdin: chunks, stdin_name, terminal, window, ended });
 
         let platform = self.platform.clone();
         thread::spawn(move || feed(id, stdin, &input, &platform));

@@ -4,21 +4,29 @@ mod boot;
 mod boot_log;
 mod command;
 mod jobs;
+mod kernel_log;
+mod leftovers;
 mod monitor;
 mod network;
 mod phase;
+mod quiet;
 mod root;
 mod usage;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use rustix::fs::Mode;
 use rustix::system::{RebootCommand, reboot, uname};
 use rustix::time::{ClockId, clock_gettime};
-use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, ToAgent};
+use zerosim_shared::agent::{
+    FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, RESULT_DIR, ToAgent,
+};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
 
+use crate::kernel_log::KernelLog;
 use crate::monitor::Monitors;
 use crate::phase::Phases;
 use crate::root::Root;
@@ -65,19 +73,32 @@ fn serve() -> Result<()> {
             platform.send(&FromAgent::BootLog(piece.into()))?;
         }
     }
+    // A kernel without CONFIG_PRINTK has none.
+    let kernel_log = KernelLog::follow(platform.clone()).ok();
+    let warn = |text: String| platform.send(&FromAgent::Warning(text));
     if root::enter(&setup, job.cwd.as_ref())? == Root::ReadOnly {
-        platform.send(&FromAgent::NoOverlay)?;
+        warn("the target's kernel lacks CONFIG_OVERLAY_FS, so your files were read-only".into())?;
     }
     network::start(setup.subnet)?;
+    if !quiet::await_end_of_boot() {
+        warn(format!(
+            "the target's kernel was still at work {:?} after its boot, and the command started \
+             beside that",
+            quiet::BOOT_LIMIT
+        ))?;
+    }
 
     let usage = Usage::watch(memory_bytes, setup.skips_idle, platform.clone())?;
     let monitors = Monitors::start(&setup.monitors, &job, &platform);
     let phases = Phases::start(platform.clone())?;
-    let exit = jobs::run(&job, port, &platform)?;
+    rustix::process::umask(Mode::from_raw_mode(setup.umask));
+    let kept: Vec<_> = setup.shares.iter().map(PathBuf::from).chain([RESULT_DIR.into()]).collect();
+    let exit = jobs::run(&job, &kept, port, &platform)?;
     phases.finish()?;
     monitors.finish();
     usage.finish()?;
     rustix::fs::sync();
+    kernel_log.map_or(Ok(()), |log| log.catch_up())?;
     platform.send(&FromAgent::Uptime(uptime().as_nanos().try_into()?))?;
     Ok(platform.send(&FromAgent::Job(MAIN_JOB, FromJob::Exited(exit)))?)
 }

@@ -16,23 +16,24 @@ pub struct Mapping {
     pub flags: i32,
     pub fd: i32,
     pub off: u64,
+    /// It has no file behind it. That goes for a mapping of `/dev/zero` too, whatever `flags` say.
+    pub is_anonymous: bool,
 }
 
 impl Mapping {
     pub fn anonymous(section: Section, range: Range<u64>, origin: u64) -> Self {
         let (prot, flags) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        Self { section, range, origin, prot, flags, fd: -1, off: 0 }
+        Self { section, range, origin, prot, flags, fd: -1, off: 0, is_anonymous: true }
     }
 
     pub fn can_be_huge(&self) -> bool {
-        let kind = libc::MAP_TYPE | libc::MAP_ANONYMOUS | libc::MAP_HUGETLB;
-        self.flags & kind == libc::MAP_PRIVATE | libc::MAP_ANONYMOUS
+        self.is_anonymous && self.flags & (libc::MAP_TYPE | libc::MAP_HUGETLB) == libc::MAP_PRIVATE
     }
 
     /// Writing would copy a file's pages, or make them dirty.
     pub fn fills_by_writing(&self) -> bool {
-        self.flags & libc::MAP_ANONYMOUS != 0 && self.prot & libc::PROT_WRITE != 0
+        self.is_anonymous && self.prot & libc::PROT_WRITE != 0
     }
 
     pub fn covered_by(&self, rule: &Rule) -> Option<Range<u64>> {

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
+use zerosim_shared::duration::{self, DurationError};
+use zerosim_shared::monitor;
 
 /// A way to set up transparent huge pages.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -24,8 +26,6 @@ pub fn percent(text: &str) -> Result<u8, &'static str> {
     number.filter(|&number| number <= 100).ok_or("expected a percentage from 0 to 100")
 }
 
-pub fn interval(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(3600);
-    let interval = humantime::parse_duration(text.trim().to_lowercase().as_str()).ok();
-    interval.filter(|time| allowed.contains(time)).ok_or("expected an interval from 1ms to 1h")
+pub fn interval(text: &str) -> Result<Duration, DurationError> {
+    duration::parse_within(text, monitor::INTERVALS)
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The C library's calls on mappings. Those that concern paged memory go to the pager. */
 #include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -70,6 +72,21 @@ static bool concerns_pager(long number, const long *args)
 	return paged(args[0], args[1]);
 }
 
+/*
+ * The pager has other descriptors than the program. So before a file is mapped
+ * over paged memory, it only puts an empty mapping there.
+ */
+static long map_file_over(const long *args)
+{
+	long empty[] = { args[0], args[1], PROT_NONE,
+			 MAP_SHARED | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0 };
+	long result = process_request(SYS_mmap, empty);
+
+	if (result < 0)
+		return result;
+	return sys(SYS_mmap, args[0], args[1], args[2], args[3], args[4], args[5]);
+}
+
 static long route(long number, const long *args)
 {
 	sigset_t signals;
@@ -81,7 +98,12 @@ static long route(long number, const long *args)
 	}
 	if (may_concern_pager(number, args) && process_lock(&signals)) {
 		bool ours = concerns_pager(number, args);
-		long result = ours ? process_request(number, args) : 0;
+		long result = 0;
+
+		if (ours && number == SYS_mmap && !(args[3] & MAP_ANONYMOUS))
+			result = map_file_over(args);
+		else if (ours)
+			result = process_request(number, args);
 
 		process_unlock(&signals);
 		if (ours)
@@ -90,11 +112,30 @@ static long route(long number, const long *args)
 	return sys(number, args[0], args[1], args[2], args[3], args[4], args[5]);
 }
 
+/* A private mapping of /dev/zero is anonymous memory under another name. */
+static void rename_dev_zero(long *args)
+{
+	struct stat file;
+
+	if ((args[3] & (MAP_TYPE | MAP_ANONYMOUS)) != MAP_PRIVATE ||
+	    sys3(SYS_fstat, args[4], (long)&file, 0))
+		return;
+
+	if (S_ISCHR(file.st_mode) && file.st_rdev == makedev(1, 5)) {
+		args[3] |= MAP_ANONYMOUS;
+		args[4] = -1;
+	}
+}
+
 static long call(long number, long a, long b, long c, long d, long e, long f)
 {
 	long args[] = { a, b, c, d, e, f };
-	long result = route(number, args);
+	long result;
 
+	if (number == SYS_mmap)
+		rename_dev_zero(args);
+
+	result = route(number, args);
 	if (result >= 0 || result < -4095)
 		return result;
 	errno = -result;

@@ -55,7 +55,6 @@ fn run(args: &[OsString]) -> Result<()> {
         [spec] if !spec.starts_with('-') => spec.parse()?,
         _ => bail!("usage: 0sim-workload NAME[:KEY=VALUE,...], of {}", NAMES.join(", ")),
     };
-    target::settle()?;
     let _phase = target::begin_measuring();
     match workload {
         Workload::Boot => boot::run(),

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use humantime::parse_duration;
-
 use super::Snapshot;
+use crate::duration;
 use crate::settings::{Settings, SettingsError};
 use crate::size::{MIB, Size};
 
@@ -20,7 +19,7 @@ impl Settings<'_> {
     pub(super) fn duration(&mut self, key: &'static str) -> Result<Duration, SettingsError> {
         let duration = self.take(key, |text| match text {
             "forever" => Ok(Duration::MAX),
-            _ => parse_duration(text).or(Err("expected forever, or a duration such as 30s")),
+            _ => duration::parse(text).or(Err("expected forever, or a duration such as 30s")),
         })?;
         Ok(duration.unwrap_or_default())
     }
@@ -29,7 +28,7 @@ impl Settings<'_> {
         let snapshot = self.take("snapshot", |text| match text {
             "auto" => Ok(Snapshot::Auto),
             "off" => Ok(Snapshot::Off),
-            _ => parse_duration(text)
+            _ => duration::parse(text)
                 .map(Snapshot::After)
                 .or(Err("expected auto, off, or a duration such as 30s")),
         })?;

@@ -1,16 +1,18 @@
 //! `0sim compare`: is B different from A, and by how much?
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 use serde::Serialize;
 use zerosim_shared::suggest;
 
-use super::formats;
+use super::facts::{self, Facts};
 use super::runs::{self, Run, Runs};
 use super::stats::{RankTest, Sample, Summary};
+use super::{formats, labels};
 use crate::cli::CompareArgs;
 use crate::limits::Refusal;
 use crate::sweep::plan::{Labels, describe};
@@ -22,6 +24,9 @@ pub struct Comparison {
     pub labels: Labels,
     pub a: String,
     pub b: String,
+    pub facts: Facts,
+    /// Why A is not the first value of its axis, if it is not.
+    pub baseline_note: Option<String>,
     pub rows: Vec<Row>,
     /// Those of the runs' clocks.
     pub doubts: BTreeSet<String>,
@@ -72,6 +77,8 @@ impl Method<'_> {
             labels: labels.clone(),
             a: a_name.into(),
             b: b_name.into(),
+            facts: facts::of(a, b),
+            baseline_note: None,
             rows: metrics.into_iter().filter_map(|metric| self.row(metric, a, b)).collect(),
             doubts: both().flat_map(|run| run.doubts.clone()).collect(),
         }
@@ -96,16 +103,30 @@ impl Method<'_> {
     }
 
     /// Each value of the axis against its first, wherever all else is equal.
-    pub fn along(&self, axis: &str, runs: &[Run]) -> Vec<Comparison> {
+    pub fn along(&self, axis: &str, all: &Runs) -> Vec<Comparison> {
+        // One order for every group, so that all have the same baseline if they can.
+        let values = all.runs.iter().map(|run| run.label(axis).unwrap_or_default());
+        let order: IndexSet<_> = values.collect();
+        let first = all.firsts.get(axis).map_or(order[0], String::as_str);
         let mut comparisons = Vec::new();
-        for (labels, runs) in runs::group(runs, |run| run.labels_without(axis)) {
-            let mut sides = runs::group(runs, |run| run.label(axis).unwrap_or_default());
-            sides.values_mut().for_each(|runs| runs.retain(|run| run.is_ok()));
+        for (labels, runs) in runs::group(&all.runs, |run| run.labels_without(axis)) {
+            let good = runs.into_iter().filter(|run| run.is_ok());
+            let mut sides = runs::group(good, |run| run.label(axis).unwrap_or_default());
+            sides.sort_by_cached_key(|label, _| (*label != first, order.get_index_of(label)));
             let mut sides = sides.iter().map(|(label, runs)| (format!("{axis}={label}"), runs));
             let Some((a_name, a)) = sides.next() else { continue };
-            let against =
-                |(name, b): (String, &Vec<_>)| self.compare(&labels, (&a_name, a), (&name, b));
+            let note = (!a_name.starts_with(&format!("{axis}={first} ("))
+                && a_name != format!("{axis}={first}"))
+            .then(|| format!("{axis}={first} has no ok run here, so {a_name} is the baseline"));
+            let against = |(name, b): (String, &Vec<_>)| Comparison {
+                baseline_note: note.clone(),
+                ..self.compare(&labels, (&a_name, a), (&name, b))
+            };
+            let before = comparisons.len();
             comparisons.extend(sides.map(against));
+            if comparisons.len() == before && order.len() > 1 {
+                warn(&format!("{}: only {a_name} has ok runs", describe_or_some(&labels)));
+            }
         }
         comparisons.retain(|comparison| !comparison.rows.is_empty());
         comparisons
@@ -116,17 +137,22 @@ impl Method<'_> {
         (a_path, a): (&Path, &[Run]),
         (b_path, b): (&Path, &[Run]),
     ) -> Vec<Comparison> {
-        let [a, b] =
-            [a, b].map(|runs| runs::group(runs.iter().filter(|r| r.is_ok()), |r| &r.labels));
+        let key = |run: &Run| run.labels.iter().cloned().collect::<BTreeSet<_>>();
+        let [a, b] = [a, b].map(|runs| runs::group(runs.iter().filter(|run| run.is_ok()), key));
         let [a_name, b_name] = [a_path, b_path].map(|path| path.to_string_lossy());
-        for labels in a.keys().chain(b.keys()).filter(|&l| a.contains_key(l) != b.contains_key(l)) {
-            let labels = Some(describe(labels)).filter(|text| !text.is_empty());
-            warn(&format!("{}: only one side has such runs", labels.as_deref().unwrap_or("some")));
+        for (_, runs) in
+            a.iter().chain(&b).filter(|(k, _)| a.contains_key(*k) != b.contains_key(*k))
+        {
+            warn(&format!("{}: only one side has such runs", describe_or_some(&runs[0].labels)));
         }
-        let pairs = a.iter().filter_map(|(labels, a)| Some((labels, a, b.get(labels)?)));
-        let all = pairs.map(|(labels, a, b)| self.compare(labels, (&a_name, a), (&b_name, b)));
+        let pairs = a.iter().filter_map(|(key, a)| Some((a, b.get(key)?)));
+        let all = pairs.map(|(a, b)| self.compare(&a[0].labels, (&a_name, a), (&b_name, b)));
         all.filter(|comparison| !comparison.rows.is_empty()).collect()
     }
+}
+
+fn describe_or_some(labels: &Labels) -> String {
+    if labels.is_empty() { "some".into() } else { describe(labels) }
 }
 
 /// A sweep puts its arms, or else its kernels, innermost.
@@ -135,15 +161,27 @@ pub fn default_axis(runs: &[Run]) -> Option<&str> {
 }
 
 fn warn(left_out: &str) {
-    let _ = writeln!(io::stderr(), "0sim: left out {left_out}");
+    say!("0sim: left out {left_out}");
 }
 
-fn load(path: &Path) -> Result<Vec<Run>, Refusal> {
-    let runs = Runs::load(path)?.runs;
-    for Run { name, outcome, .. } in runs.iter().filter(|run| !run.is_ok()) {
+fn load(path: &Path) -> Result<Runs, Refusal> {
+    let found = Runs::load_unlabelled(path)?;
+    for Run { name, outcome, .. } in found.runs.iter().filter(|run| !run.is_ok()) {
         warn(&format!("{name}: its outcome is {outcome}"));
     }
-    Ok(runs)
+    Ok(found)
+}
+
+/// One folder may be inside the other, as in `compare all all/latest`.
+fn keep_on_smaller_side(a: &mut Vec<Run>, b: &mut Vec<Run>) {
+    let (larger, smaller) = if a.len() > b.len() { (a, b) } else { (b, a) };
+    if larger.len() > smaller.len() {
+        let taken: HashSet<_> = smaller.iter().map(|run| &run.identity).collect();
+        for run in larger.iter().filter(|run| taken.contains(&run.identity)) {
+            warn(&format!("{}: it is on the other side", run.name));
+        }
+        larger.retain(|run| !taken.contains(&run.identity));
+    }
 }
 
 fn check_known(what: &str, name: &str, known: &BTreeSet<&str>) -> Result<(), Refusal> {
@@ -157,18 +195,23 @@ fn check_known(what: &str, name: &str, known: &BTreeSet<&str>) -> Result<(), Ref
 }
 
 pub fn run(args: &CompareArgs) -> Result<()> {
-    let (a, b) = (load(&args.a)?, args.b.as_deref().map(load).transpose()?);
+    let mut a = load(&args.a)?;
+    let mut b = args.b.as_deref().map(load).transpose()?.map(|found| found.runs);
+    if let Some(b) = &mut b {
+        keep_on_smaller_side(&mut a.runs, b);
+    }
+    labels::assign(&mut [&mut a.runs].into_iter().chain(&mut b).collect::<Vec<_>>());
     let metrics: Vec<_> = args.metric.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
-    let all = a.iter().chain(b.iter().flatten());
+    let all = a.runs.iter().chain(b.iter().flatten());
     let known = all.flat_map(|run| run.figures.keys().map(String::as_str)).collect();
     metrics.iter().try_for_each(|name| check_known("metric", name, &known))?;
 
     let method = Method { metrics: &metrics, alpha: args.alpha };
-    let comparisons = match (&args.b, &b, args.by.as_deref().or(default_axis(&a))) {
-        (Some(path), Some(b), _) => method.between((&args.a, &a), (path, b)),
+    let comparisons = match (&args.b, &b, args.by.as_deref().or(default_axis(&a.runs))) {
+        (Some(path), Some(b), _) => method.between((&args.a, &a.runs), (path, b)),
         (.., Some(axis)) => {
             let axis = crate::toml_file::plain_key(axis);
-            let axes = a.iter().flat_map(|run| &run.labels).map(|(axis, _)| axis.as_str());
+            let axes = a.runs.iter().flat_map(|run| &run.labels).map(|(axis, _)| axis.as_str());
             check_known("axis", &axis, &axes.collect())?;
             method.along(&axis, &a)
         }

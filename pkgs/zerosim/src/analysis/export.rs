@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use zerosim_shared::size::GIB;
+use zerosim_shared::size::{GIB, PAGE};
 
 use super::runs::{Run, Runs};
 use super::samples::Table;
@@ -18,6 +18,8 @@ use crate::result::{CONSOLE_LOG, PLATFORM_LOG};
 use crate::run::text::tame;
 
 const MAX_LOG: u64 = 16 << 20;
+/// One of the scripts for `touch` takes no rate, and assumes that of the paper's machine.
+const TOUCH_KHZ: u64 = 3_500_000;
 
 type Convert = fn(&Run, &mut Table, &mut dyn Write) -> Result<()>;
 
@@ -51,14 +53,16 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", out.display())?)
 }
 
+fn samples_of(run: &Run, name: &str) -> Option<PathBuf> {
+    let paths = run.folders().into_iter().map(|folder| folder.join(format!("{name}.csv")));
+    paths.rev().find(|path| path.exists())
+}
+
 fn export(run: &Run, out: &Path, stem: &str) -> Result<()> {
     let path = |end: &str| out.join(format!("{stem}.{end}"));
     let mut taken = HashSet::new();
     for (name, end, convert) in SAMPLES {
-        let source = run.dir.join(format!("{name}.csv"));
-        if !source.exists() {
-            continue;
-        }
+        let Some(source) = samples_of(run, name) else { continue };
         let path = if taken.insert(end) { path(end) } else { path(&format!("{name}.{end}")) };
         let mut file = BufWriter::new(files::replace(&path)?);
         match Table::open(&source, !run.is_ok()).and_then(|mut t| convert(run, &mut t, &mut file)) {
@@ -66,11 +70,7 @@ fn export(run: &Run, out: &Path, stem: &str) -> Result<()> {
             // It is our own disk that has failed, if this does too.
             Err(error) => {
                 file.flush().and_then(|()| fs::remove_file(&path))?;
-                eprintln!(
-                    "0sim: left out {}/{name}.csv: {}",
-                    run.name,
-                    tame(&format!("{error:#}"))
-                );
+                say!("0sim: left out {}/{name}.csv: {}", run.name, tame(&format!("{error:#}")));
             }
         }
     }
@@ -90,7 +90,7 @@ fn params(run: &Run, record: &Value) -> Value {
         "vm_size": record["target"]["memory_bytes"].as_u64().map(|bytes| bytes.div_ceil(GIB)),
         "cores": record["target"]["cpus"],
         "kernel": record["target"]["kernel"],
-        "tsc_khz": record["metrics"]["tsc_khz"],
+        "tsc_khz": samples_of(run, "touch").map_or(record["metrics"]["tsc_khz"].clone(), |_| json!(TOUCH_KHZ)),
         "timestamp": record["provenance"]["started"],
         "outcome": run.outcome,
         "labels": labels,
@@ -131,15 +131,24 @@ fn column(table: &mut Table, out: &mut dyn Write, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The TSC as it would be if it had started at 0, and had stood while samples were written.
+/// The scripts take each line for one page, so the pages of a sample share its time evenly. The TSC
+/// is as it would be if it had started at 0, and had stood while samples were written.
 fn touch(run: &Run, table: &mut Table, out: &mut dyn Write) -> Result<()> {
     let figure = |name| run.figures.get(name).with_context(|| format!("its run has no {name}"));
-    let per_ns = figure("tsc_khz")? / 1e6;
+    let cycles = |ns: f64| (ns * TOUCH_KHZ as f64 / 1e6).round() as u64;
+    let most_pages = (*figure("target.memory_bytes")? as u64) / PAGE;
     // The scripts skip one character more than each label has.
-    writeln!(out, "First:  0\nLast:  {:.0}", figure("elapsed_ns")? * per_ns)?;
-    let elapsed = table.column("elapsed_ns")?;
+    writeln!(out, "First:  0\nLast:  {}", cycles(*figure("elapsed_ns")?))?;
+    let (filled, elapsed) = (table.column("filled_bytes")?, table.column("elapsed_ns")?);
+    let (mut done, mut start_ns) = (0, 0.0);
     while table.advance()? {
-        writeln!(out, "{:.0}", table.number(elapsed)? as f64 * per_ns)?;
+        let (pages, end_ns) = (table.number(filled)? / PAGE, table.number(elapsed)? as f64);
+        ensure!((done..=most_pages).contains(&pages), "its filled_bytes do not fit its target");
+        let page_ns = (end_ns - start_ns) / (pages - done) as f64;
+        for page in 1..=pages - done {
+            writeln!(out, "{}", cycles(start_ns + page as f64 * page_ns))?;
+        }
+        (done, start_ns) = (pages, end_ns);
     }
     Ok(())
 }

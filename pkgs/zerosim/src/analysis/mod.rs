@@ -5,10 +5,13 @@
 
 pub mod compare;
 pub mod export;
+mod facts;
 mod formats;
 mod growth;
+mod labels;
 pub mod report;
 mod runs;
 mod samples;
 mod stats;
+pub mod traits;
 pub mod units;

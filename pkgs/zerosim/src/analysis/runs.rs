@@ -1,17 +1,19 @@
 //! Finds the results in a folder, and says which are repeats of which.
 
-use std::collections::{BTreeMap, HashSet};
-use std::io::{self, Write};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use indexmap::IndexMap;
+use serde::Deserialize;
 use serde_json::Value;
-use zerosim_shared::size::Size;
 
+use super::labels;
+use super::traits::{self, Traits};
 use crate::files;
 use crate::limits::Refusal;
-use crate::result::{self, CONSOLE_LOG, RESULT_JSON, metrics};
+use crate::result::kernel_events::{self, KernelEvent};
+use crate::result::{self, CONSOLE_LOG, RESULT_JSON, metrics, outbox};
 use crate::run::text::tame;
 use crate::sweep::ATTEMPTS;
 use crate::sweep::plan::{Labels, Plan, SWEEP_JSON};
@@ -23,15 +25,26 @@ pub struct Run {
     /// Its path within the folder that was asked for.
     pub name: String,
     pub labels: Labels,
+    pub is_of_sweep: bool,
+    pub traits: Traits,
+    /// The same for two links to one result, and for two copies of it.
+    pub identity: String,
     pub outcome: String,
     pub message: Option<String>,
+    pub verdict: Option<String>,
     pub doubts: Vec<String>,
+    pub warnings: Vec<String>,
+    pub kernel_events: Vec<KernelEvent>,
     pub figures: BTreeMap<String, f64>,
 }
 
 impl Run {
     pub fn is_ok(&self) -> bool {
         self.outcome == "ok"
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.outcome != "running"
     }
 
     pub fn label(&self, axis: &str) -> Option<&str> {
@@ -46,29 +59,45 @@ impl Run {
         read_record(&self.dir)
     }
 
-    /// With a label for each way in which plain runs may differ.
-    fn read(dir: &Path, name: String) -> Result<Self> {
+    /// That of one of its traits, if its result records it.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.traits.get(name).map(|(_, value)| value.as_str())
+    }
+
+    /// The folders that may hold its files of samples.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let outbox = (!self.has_ended()).then(|| self.dir.join(outbox::FOLDER));
+        [self.dir.clone()].into_iter().chain(outbox).collect()
+    }
+
+    /// A sweep's run starts with the labels of its cell.
+    fn read(dir: &Path, name: String, labels: Option<Labels>) -> Result<Self> {
         let record = read_record(dir)?;
         let text = |value: &Value| value.as_str().map(tame);
-        let target = &record["target"];
-        let labels = [
-            ("workload", text(&record["workload"])),
-            ("memory", target["memory_bytes"].as_u64().map(|bytes| Size(bytes).to_string())),
-            ("cpus", target["cpus"].as_u64().map(|cpus| cpus.to_string())),
-            ("nodes", target["nodes"].as_u64().map(|nodes| nodes.to_string())),
-            ("engine", text(&record["platform"]["engine"])),
-            ("clock", text(&target["clock"])),
-            ("append", text(&target["append"])),
-            ("kernel", text(&target["kernel"])),
-        ];
-        let doubts = record["clock"]["doubts"].as_array().into_iter().flatten();
+        let texts = |list: &Value| {
+            list.as_array().into_iter().flatten().filter_map(text).take(16).collect()
+        };
+        let provenance = &record["provenance"];
+        let identity = match provenance["target_qemu"].is_string() {
+            true => format!(
+                "{} {} {}",
+                provenance["started"], provenance["target_qemu"], record["time"]
+            ),
+            false => dir.canonicalize()?.to_string_lossy().into(),
+        };
         Ok(Self {
             dir: dir.into(),
             name,
-            labels: labels.map(|(axis, label)| (axis.into(), label.unwrap_or_default())).into(),
+            is_of_sweep: labels.is_some(),
+            labels: labels.unwrap_or_default(),
+            traits: traits::of(&record),
+            identity: crate::digests::of_bytes(identity.as_bytes()),
             outcome: text(&record["outcome"]).context("its result.json has no outcome")?,
             message: text(&record["message"]),
-            doubts: doubts.filter_map(text).take(16).collect(),
+            verdict: text(&record["clock"]["verdict"]),
+            doubts: texts(&record["clock"]["doubts"]),
+            warnings: texts(&record["warnings"]),
+            kernel_events: Vec::deserialize(&record[kernel_events::FIELD]).unwrap_or_default(),
             figures: metrics::figures(&record),
         })
     }
@@ -92,29 +121,48 @@ pub struct Runs {
     pub runs: Vec<Run>,
     /// A name, and why.
     pub left_out: Vec<(String, String)>,
+    /// For each axis of a sweep, its first value, whether or not that has been run.
+    pub firsts: HashMap<String, String>,
+    /// The name under which each result was first found, by its identity.
+    seen: HashMap<String, String>,
 }
 
 impl Runs {
-    /// Says on stderr what it leaves out. Only the labels that differ between runs are kept.
+    /// Says on stderr what it leaves out.
     pub fn load(top: &Path) -> Result<Self, Refusal> {
+        let mut found = Self::load_unlabelled(top)?;
+        labels::assign(&mut [&mut found.runs]);
+        Ok(found)
+    }
+
+    pub fn load_unlabelled(top: &Path) -> Result<Self, Refusal> {
         let refuse = |error| Refusal::Settings(top.into(), error);
         top.read_dir().map_err(|error| refuse(error.into()))?;
-        let mut found = Self::default();
-        found.search(top, top, 0);
+        let (mut found, mut links) = (Self::default(), VecDeque::new());
+        found.search(top, top, 0, &mut links);
+        // Last, so that a result goes by its own name, and with its sweep.
+        let mut followed = HashSet::from([top.canonicalize().ok()]);
+        while let Some((link, depth)) = links.pop_front() {
+            if followed.insert(link.canonicalize().ok()) {
+                found.search(top, &link, depth, &mut links);
+            }
+        }
         for (name, why) in &found.left_out {
-            let _ = writeln!(io::stderr(), "0sim: left out {name}: {why}");
+            say!("0sim: left out {name}: {why}");
         }
         if found.runs.is_empty() {
             return Err(refuse(anyhow!("it holds no result that can be read")));
         }
-        let first: HashSet<_> = found.runs[0].labels.iter().cloned().collect();
-        let is_common = |label: &_| found.runs.iter().all(|run| run.labels.contains(label));
-        let common: Vec<_> = first.into_iter().filter(is_common).collect();
-        found.runs.iter_mut().for_each(|run| run.labels.retain(|label| !common.contains(label)));
         Ok(found)
     }
 
-    fn search(&mut self, top: &Path, dir: &Path, depth: usize) {
+    fn search(
+        &mut self,
+        top: &Path,
+        dir: &Path,
+        depth: usize,
+        links: &mut VecDeque<(PathBuf, usize)>,
+    ) {
         if dir.join(RESULT_JSON).exists() || dir.join(CONSOLE_LOG).exists() {
             return self.add(top, dir, None);
         }
@@ -128,13 +176,19 @@ impl Runs {
         let mut folders: Vec<_> =
             entries.filter(|p| p.is_dir() && !p.ends_with(ATTEMPTS)).collect();
         folders.sort();
-        for folder in folders.iter().filter(|_| depth < MAX_DEPTH) {
-            self.search(top, folder, depth + 1);
+        for folder in folders.into_iter().filter(|_| depth < MAX_DEPTH) {
+            match folder.is_symlink() {
+                true => links.push_back((folder, depth + 1)),
+                false => self.search(top, &folder, depth + 1, links),
+            }
         }
     }
 
     /// Only its present cells. The directory may also hold those of an earlier file or kernel.
     fn add_sweep(&mut self, top: &Path, dir: &Path, plan: Plan) {
+        for (axis, label) in plan.cells.first().into_iter().flat_map(|cell| &cell.labels) {
+            self.firsts.entry(tame(axis)).or_insert(tame(label));
+        }
         let (made, missing): (Vec<_>, Vec<_>) =
             plan.cells.into_iter().partition(|cell| dir.join(&cell.name).exists());
         let sweep = (dir != top).then(|| ("sweep".to_owned(), name_within(top, dir)));
@@ -152,8 +206,14 @@ impl Runs {
     }
 
     fn add(&mut self, top: &Path, dir: &Path, labels: Option<Labels>) {
-        match Run::read(dir, name_within(top, dir)) {
-            Ok(run) => self.runs.push(Run { labels: labels.unwrap_or(run.labels), ..run }),
+        match Run::read(dir, name_within(top, dir), labels) {
+            Ok(run) => match self.seen.get(&run.identity) {
+                Some(first) => self.leave_out(top, dir, &anyhow!("it is the same run as {first}")),
+                None => {
+                    self.seen.insert(run.identity.clone(), run.name.clone());
+                    self.runs.push(run);
+                }
+            },
             Err(error) => self.leave_out(top, dir, &error),
         }
     }
@@ -182,7 +242,7 @@ pub fn group<'a, K: std::hash::Hash + Eq>(
 
 /// What the runs reported, but for bookkeeping. Or else their target time.
 pub fn main_metrics<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<String> {
-    const BOOKKEEPING: [&str; 3] = ["elapsed_cycles", "samples", "tsc_khz"];
+    const BOOKKEEPING: [&str; 4] = ["elapsed_cycles", kernel_events::FIELD, "samples", "tsc_khz"];
     let names: std::collections::BTreeSet<_> =
         runs.into_iter().flat_map(|run| run.figures.keys()).collect();
     let is_main = |name: &&String| !name.contains('.') && !BOOKKEEPING.contains(&name.as_str());

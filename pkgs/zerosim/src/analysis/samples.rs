@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
+use super::runs::Run;
 use crate::files;
 
 /// The reader would hold a longer one in memory, whole.
@@ -15,8 +16,12 @@ const BUFFER: usize = 64 << 10;
 const MAX_BINS: usize = 256;
 
 /// In the order of their names.
-pub fn files_of(result: &Path) -> Vec<PathBuf> {
-    let paths = result.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+pub fn files_of(run: &Run) -> Vec<PathBuf> {
+    let entries =
+        run.folders().into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+    // While a run lasts, its directory has links to the target's files.
+    let paths =
+        entries.map(|entry| entry.path()).filter(|path| run.has_ended() || !path.is_symlink());
     let is_csv = |path: &PathBuf| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("csv"));
     let mut paths: Vec<_> = paths.filter(is_csv).collect();
     paths.sort();

@@ -4,8 +4,10 @@ use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
 const MEDIAN_CONFIDENCE: f64 = 0.95;
-/// The rank test is exact if both sides have at most this many, or with no ties if either has.
+/// The rank test is exact if either side has at most this many,
 const EXACT_UP_TO: usize = 8;
+/// and it allows for ties if the other has at most this many. Beyond that they only make it stricter.
+const TIES_UP_TO: usize = 200;
 
 /// Sorted, finite and not empty.
 pub struct Sample(Vec<f64>);
@@ -78,7 +80,7 @@ impl<'a> RankTest<'a> {
         let ties: f64 = ties.map(|count| count.powi(3) - count).sum();
         let (n, pairs) = (all.len() as f64, (a.len() * b.len()) as f64);
         let (few, many) = (a.len().min(b.len()), a.len().max(b.len()));
-        let null = if many <= EXACT_UP_TO || (ties == 0.0 && few <= EXACT_UP_TO) {
+        let null = if few <= EXACT_UP_TO {
             Null::Exact(exact_null(few, many))
         } else {
             let variance = pairs / 12.0 * (n + 1.0 - ties / (n * (n - 1.0)));
@@ -93,7 +95,7 @@ impl<'a> RankTest<'a> {
 
     fn p_of(&self, u: f64) -> f64 {
         let tail = match &self.null {
-            Null::Exact(chances) => chances[u as usize],
+            Null::Exact(chances) => chances[u.ceil() as usize],
             Null::Normal { deviation: 0.0, .. } => 1.0,
             Null::Normal { mean, deviation } => {
                 Normal::standard().cdf((u + 0.5 - mean) / deviation)
@@ -103,8 +105,10 @@ impl<'a> RankTest<'a> {
     }
 
     pub fn p(&self) -> f64 {
-        if self.a.len().max(self.b.len()) <= EXACT_UP_TO {
-            return permutation_p(self.a, self.b);
+        let (few, many) =
+            if self.a.len() <= self.b.len() { (self.a, self.b) } else { (self.b, self.a) };
+        if few.len() <= EXACT_UP_TO && many.len() <= TIES_UP_TO {
+            return permutation_p(few, many);
         }
         let count = |is_under: fn(f64, f64) -> bool| -> usize {
             self.a.iter().map(|&a| self.b.partition_point(|&b| is_under(b, a))).sum()
@@ -149,7 +153,7 @@ fn permutation_p(a: &[f64], b: &[f64]) -> f64 {
     let rank =
         |x: &f64| all.iter().map(|y| usize::from(y < x) + usize::from(y <= x)).sum::<usize>();
     // The ways to take so many values whose ranks have such a sum.
-    let mut ways = vec![vec![0_u32; all.iter().map(rank).sum::<usize>() + 1]; a.len() + 1];
+    let mut ways = vec![vec![0_u64; 2 * all.len() * a.len() + 1]; a.len() + 1];
     ways[0][0] = 1;
     for rank in all.iter().map(rank) {
         for taken in (1..=a.len()).rev() {
@@ -157,7 +161,7 @@ fn permutation_p(a: &[f64], b: &[f64]) -> f64 {
         }
     }
     let (ways, seen) = (&ways[a.len()], a.iter().map(rank).sum::<usize>());
-    let count = |some: &[u32]| f64::from(some.iter().sum::<u32>());
+    let count = |some: &[u64]| some.iter().sum::<u64>() as f64;
     (2.0 * count(&ways[..=seen]).min(count(&ways[seen..])) / count(ways)).min(1.0)
 }
 
@@ -208,6 +212,13 @@ mod tests {
     fn a_tie_does_not_hide_a_difference() {
         let (a, b) = (sample([933, 934, 934, 935, 936]), sample([96, 97, 98, 99, 100]));
         assert_eq!(RankTest::new(&a, &b).p(), 2.0 / 252.0);
+        for (a, b, orders) in [
+            (sample([1, 1, 2]), sample(10..20), 286.0),
+            (sample([1, 2]), sample((10..29).chain([10])), 231.0),
+            (sample([1, 2]), sample([9; 300]), 45_451.0),
+        ] {
+            assert_eq!([RankTest::new(&a, &b).p(), RankTest::new(&b, &a).p()], [2.0 / orders; 2]);
+        }
     }
 
     #[test]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 use zerosim_shared::size::{Size, TIB};
 
+use super::typed::as_meant;
 use crate::cli::{self, EngineChoice, RunArgs};
 use crate::limits::{self, Limit, Refusal};
 use crate::preflight;
@@ -65,11 +66,13 @@ impl Declared {
     /// Checks all that does not depend on the machine.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Refusal> {
         let path = path.as_ref();
-        let table = toml_file::read_text(path).and_then(toml_file::parse);
-        table.and_then(Self::from_table).map_err(|error| Refusal::Settings(path.into(), error))
+        let declared = toml_file::read_text(path).and_then(|text| Self::parse(&text));
+        declared.map_err(|error| Refusal::Settings(path.into(), error))
     }
 
-    fn from_table(table: Table) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self> {
+        let root = toml::Deserializer::from(toml_file::parse(text, "targets", &["environment"])?);
+        let table = Table::deserialize(root).map_err(|error| toml_file::explain(text, &error))?;
         let mut declared = Self::default();
         for (key, value) in toml_file::with_plain_keys(table.into())? {
             match (key.as_str(), value) {
@@ -91,7 +94,13 @@ impl Declared {
 }
 
 fn section<T: DeserializeOwned>(value: Value) -> Result<T> {
-    let section = toml_file::with_plain_keys(value)?.try_into();
+    let typed = |(key, value): (String, Value)| {
+        let value = as_meant(&key, value).with_context(|| key.clone())?;
+        Ok((key, value))
+    };
+    let table =
+        toml_file::with_plain_keys(value)?.into_iter().map(typed).collect::<Result<Table>>();
+    let section = table?.try_into();
     section.map_err(|error| anyhow!("{}", error.to_string().trim().replace('\n', " ")))
 }
 
@@ -178,7 +187,7 @@ impl Target {
             |text: &str| Idle::from_str(text.trim(), true).or(Err("use auto, paced or skip"));
         args.idle = setting("idle", &self.idle, idle)?.unwrap_or(args.idle);
         args.window = setting("window", &self.window, str::parse)?;
-        args.timeout = setting("timeout", &self.timeout, cli::duration)?;
+        args.timeout = setting("timeout", &self.timeout, cli::timeout)?;
         args.command = match (&self.command[..], &args.workload) {
             ([], None) => vec!["sleep".into(), "infinity".into()],
             ([_, ..], Some(_)) => bail!("it has both a command and a workload"),
@@ -206,9 +215,6 @@ impl Target {
         for name in self.environment.keys() {
             ensure!(!name.is_empty() && !name.contains(['=', '\0']), "{name:?} is no variable");
         }
-        for text in self.command.iter().chain(self.environment.values()).chain([&self.append]) {
-            ensure!(!text.contains('\0'), "{text:?} has a NUL, which no program can be given");
-        }
         Ok(self)
     }
 }
@@ -218,10 +224,7 @@ mod tests {
     use super::*;
 
     fn parse(text: impl AsRef<[u8]>) -> Result<Declared, String> {
-        toml_file::decode(text.as_ref())
-            .and_then(toml_file::parse)
-            .and_then(Declared::from_table)
-            .map_err(|e| format!("{e:#}"))
+        Declared::parse(&toml_file::decode(text.as_ref())).map_err(|e| format!("{e:#}"))
     }
 
     #[test]
@@ -232,6 +235,19 @@ mod tests {
         assert_eq!(parse(clean).unwrap().targets["Big"].environment["Ab"], "é");
         assert_eq!(parse(messy), parse(clean));
         assert_eq!(parse(utf16), parse(clean));
+    }
+
+    #[test]
+    fn a_value_means_the_same_with_quotes_or_brackets_and_without() {
+        let clean = "[targets.'v6.1']\ntimeout = '90'\ncpus = 2\nautostart = false\npin = [2, 3]\n\
+                     cpu-features = ['+a', '-b']\nappend = 'a b'\ncommand = ['sleep', '5']\n\
+                     environment = { N = '1' }";
+        let typed = b"# 1 \xb5s\n[targets.v6.1]\ntimeout = 90\ncpus = ' 2'\nautostart = 'False'\n\
+                      pin = '2-3'\ncpu-features = '+a,-b'\nappend = ['a', 'b']\n\
+                      command = ['sleep', 5]\nenvironment = { N = 1 }";
+        assert_eq!(parse(typed).unwrap(), parse(clean).unwrap());
+        let mangled = parse(b"[targets.a]\nenvironment = { A = '\xb5' }").unwrap_err();
+        assert!(mangled.contains("is not in UTF-8"), "{mangled}");
     }
 
     #[test]
@@ -247,7 +263,9 @@ mod tests {
             ("[swap]\nsize = '1T'\nSIZE = '2T'", "size is given twice"),
             ("[targets.'a b']", "target \"a b\": a name is"),
             ("[targets.a]\nmemory = '512'", "target \"a\": memory = \"512\": a size needs a unit"),
-            ("[targets.a]\nmemory = 512", "integer `512`, expected a string in `memory`"),
+            ("[targets.a]\nmemory = 512", "memory = \"512\": a size needs a unit"),
+            ("[targets.a]\ncpus = 'two'", "string \"two\", expected u32 in `cpus`"),
+            ("[targets.'v6.1']\n[targets.v6.1]", "\"v6.1\" is given twice"),
             ("[targets.a]\nmemory = '64T'", "a target of 64T cannot work"),
             ("[targets.a]\nnodes = 0", "at least 1 node"),
             ("[targets.a]\nscratch_disk = '1'", "scratch-disk = \"1\": a size needs a unit"),
@@ -255,10 +273,10 @@ mod tests {
             ("[targets.a]\nslow-memory = 'size=16G,read=1us'", "a slow tier of 16G cannot"),
             ("[targets.a]\nmemroy = '1G'", "unknown field `memroy`"),
             ("[targets.a]\ncpus = 1025", "1025 vCPUs cannot work"),
-            ("[targets.a]\ndrift = '100'", "drift = \"100\": expected a time from 10us"),
+            ("[targets.a]\ndrift = '100'", "drift = \"100\": expected a time with a unit"),
             ("[targets.a]\nidle = 'Skip'\nclock = 'host'", "needs the virtual clock"),
             ("[targets.a]\ncpus = 2\nclock = 'Host'\npin = [3, 3]", "2 vCPUs cannot work: --pin"),
-            ("[targets.a]\npin = [1, 5000]", "pin = \"1,5000\": expected CPU numbers below"),
+            ("[targets.a]\npin = [1, 5000]", "pin: \"1,5000\": expected CPU numbers below"),
             ("[targets.a]\ndirectory = '/tmp/work'", "has its own /tmp"),
             ("[targets.a]\nwindow = '1M'", "a window of 1M"),
             ("[targets.a]\nkernel = 'bzImage'", "must start with /"),

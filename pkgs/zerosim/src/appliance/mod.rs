@@ -4,6 +4,7 @@
 
 pub mod declared;
 pub mod monitor;
+mod typed;
 pub mod units;
 
 use std::os::unix::fs::MetadataExt;

@@ -57,7 +57,7 @@ pub fn reconcile() -> Result<()> {
     for name in in_states("active,activating,failed")? {
         let unit = &unit(&name);
         if !declared.contains_key(&name) {
-            eprintln!("Stopping {unit}, which is no longer declared");
+            say!("Stopping {unit}, which is no longer declared");
             call(Command::new("systemctl").args(["stop", unit]))?;
             // This fails if it has not, as systemd has then forgotten it.
             let _ = call(Command::new("systemctl").args(["reset-failed", unit]));

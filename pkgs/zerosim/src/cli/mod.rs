@@ -4,6 +4,7 @@ mod experiments;
 mod platform;
 mod policies;
 mod run;
+pub mod spec;
 mod values;
 
 use std::ffi::OsString;
@@ -16,7 +17,7 @@ pub use self::experiments::*;
 pub use self::platform::{EngineChoice, PlatformArgs, PlatformCommand};
 pub use self::policies::PolicyArgs;
 pub use self::run::RunArgs;
-pub use self::values::{cpu_feature, drift, duration, name, workload};
+pub use self::values::{cpu_feature, drift, name, timeout, workload};
 use crate::appliance::SETTINGS_FILE;
 use crate::manuals::Shell;
 

@@ -55,9 +55,9 @@ impl PlatformArgs {
         let engine = self.engine.to_possible_value().filter(|_| self.engine != EngineChoice::Auto);
         let flags = [
             engine.map(|engine| format!("--engine={}", engine.get_name())),
-            self.platform_memory.map(|size| format!("--platform-memory={}", exactly(size))),
+            self.platform_memory.map(|size| format!("--platform-memory={}", size.exactly())),
             self.platform_cpus.map(|cpus| format!("--platform-cpus={cpus}")),
-            self.platform_disk.map(|size| format!("--platform-disk={}", exactly(size))),
+            self.platform_disk.map(|size| format!("--platform-disk={}", size.exactly())),
             self.platform_address_bits.map(|bits| format!("--platform-address-bits={bits}")),
             self.shadow_paging.then(|| "--shadow-paging".into()),
             self.platform_append.as_ref().map(|text| format!("--platform-append={text}")),
@@ -82,10 +82,6 @@ impl PlatformArgs {
             platform_append: self.platform_append.clone().or(older.platform_append.clone()),
         }
     }
-}
-
-fn exactly(size: Size) -> String {
-    Some(size.to_string()).filter(|text| text.parse() == Ok(size)).unwrap_or(format!("{}B", size.0))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use zerosim_shared::monitor::Monitor;
 use zerosim_shared::size::Size;
 use zerosim_shared::workload::Workload;
 
-use super::{PlatformArgs, PolicyArgs, cpu_feature, drift, duration, name, workload};
+use super::{PlatformArgs, PolicyArgs, cpu_feature, drift, name, timeout, workload};
 use crate::cpus::Cpus;
 use crate::result::threshold::Threshold;
 use crate::settings::{Clock, Idle};
@@ -75,11 +75,14 @@ pub struct RunArgs {
     /// How far one vCPU's clock may get ahead of another's, from 10us to 1s [default: 1ms]
     #[arg(long, value_name = "DURATION", value_parser = drift)]
     pub drift: Option<Duration>,
+    /// Run several vCPUs faster, and let CLOCK_MONOTONIC step back and stand still between them
+    #[arg(long)]
+    pub loose_clock: bool,
     /// What becomes of the time in which every vCPU is idle
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub idle: Idle,
     /// Give up after this much wall time, boot included, such as 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = timeout)]
     pub timeout: Option<Duration>,
     /// Exit with 1 if a figure is so, as in 'boot_ns > 3s'; for git bisect run
     #[arg(long, value_name = "CONDITION")]
@@ -114,10 +117,10 @@ pub struct RunArgs {
     #[arg(long, value_name = "SIZE")]
     pub window: Option<Size>,
     /// Boot the guest directly on the exact engine, with no platform, to compare a target with
-    #[arg(long, conflicts_with_all = ["PlatformArgs", "lasting", "clock", "drift", "idle", "window"])]
+    #[arg(long, conflicts_with_all = ["PlatformArgs", "lasting", "clock", "drift", "loose_clock", "idle", "window"])]
     pub ground_truth: bool,
     /// Stop the target's QEMU for this long, soon after the command's first output
-    #[arg(long, hide = true, value_parser = duration)]
+    #[arg(long, hide = true, value_parser = timeout)]
     pub stall: Option<Duration>,
     /// Leave this many cycles out at each exit, in place of the stored calibration's
     #[arg(long, hide = true)]

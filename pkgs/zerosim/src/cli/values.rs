@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use zerosim_shared::duration::{self, DurationError};
 use zerosim_shared::workload::{Workload, WorkloadError};
 
 use crate::clock::device::{MAX_DRIFT, MIN_DRIFT};
@@ -11,19 +12,16 @@ pub fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
 }
 
 /// A bare number is seconds, as for timeout(1).
-pub fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim();
-    let text = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.into() };
-    match humantime::parse_duration(&text) {
+pub fn timeout(text: &str) -> Result<Duration, String> {
+    let unit = if text.trim().parse::<f64>().is_ok() { "s" } else { "" };
+    match duration::parse(&format!("{text}{unit}")) {
         Ok(Duration::ZERO) => Err("a timeout must be above zero".into()),
-        result => result.map_err(|error| format!("{error}; try 90s, 15m or 2h")),
+        result => result.map_err(|error| error.to_string()),
     }
 }
 
-pub fn drift(text: &str) -> Result<Duration, &'static str> {
-    let drift = humantime::parse_duration(&text.trim().to_lowercase().replace(['µ', 'μ'], "u"));
-    let drift = drift.ok().filter(|drift| (MIN_DRIFT..=MAX_DRIFT).contains(drift));
-    drift.ok_or("expected a time from 10us to 1s, such as 100us")
+pub fn drift(text: &str) -> Result<Duration, DurationError> {
+    duration::parse_within(text, MIN_DRIFT..=MAX_DRIFT)
 }
 
 fn is_word(text: &str) -> bool {
@@ -51,12 +49,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn durations_take_units_or_seconds() {
-        assert_eq!(duration("90"), Ok(Duration::from_secs(90)));
-        assert_eq!(duration(" 1h 30m"), Ok(Duration::from_secs(5400)));
-        assert_eq!(duration("1.5"), Ok(Duration::from_millis(1500)));
+    fn timeouts_take_units_or_seconds() {
+        assert_eq!(timeout("90"), Ok(Duration::from_secs(90)));
+        assert_eq!(timeout(" 1H 30M"), Ok(Duration::from_secs(5400)));
+        assert_eq!(timeout("1.5"), Ok(Duration::from_millis(1500)));
         for text in ["0", "-1", "soon", "inf", ""] {
-            assert!(duration(text).is_err(), "{text}");
+            assert!(timeout(text).is_err(), "{text}");
         }
     }
 

@@ -44,6 +44,7 @@ pub struct Figures {
     credit_cycles: u64,
     windows: u64,
     locks: u64,
+    ordered_reads: u64,
     deferred_interrupts: u64,
     late_interrupts: u64,
 }
@@ -80,6 +81,7 @@ impl Figures {
             credit_cycles: *credit_cycles,
             windows: status.windows,
             locks: status.locks,
+            ordered_reads: status.ordered_reads,
             deferred_interrupts: status.deferred_irqs,
             late_interrupts: status.late_irqs,
         }
@@ -127,6 +129,9 @@ impl ClockRecord {
         let mut doubts = Vec::new();
         if engine == Engine::Tcg {
             doubts.push("it is an emulator's running time".into());
+        }
+        if target.has_loose_clock {
+            doubts.push("--loose-clock lets its clocks step back and stand still".into());
         }
         doubts.extend(platform.cores.as_ref().and_then(Cores::doubt).map(String::from));
         match (&figures, reading) {

@@ -25,6 +25,7 @@ const KVM_VTIME_CREATE: Ioctl = _IOW::<Config>(KVMIO, 0x30);
 const KVM_VTIME_BIND: Ioctl = _IO(KVMIO, 0x31);
 const KVM_VTIME_GET_STATUS: Ioctl = _IOR::<Status>(KVMIO, 0x32);
 const KVM_VTIME_SET_IDLE: Ioctl = _IO(KVMIO, 0x33);
+const KVM_VTIME_ORDER_READS: u32 = 1;
 const KVM_VTIME_STATUS_ATTACHED: u32 = 1;
 
 #[repr(C)]
@@ -36,6 +37,15 @@ struct Config {
     credit_cycles: u64,
     empty_run_cycles: u64,
     reserved: [u64; 4],
+}
+
+/// How vCPUs read the TSC.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reads {
+    /// Each at its own time, with no exit.
+    Free,
+    /// Never an earlier time than any vCPU has read.
+    Ordered,
 }
 
 /// What to leave out at each exit.
@@ -70,6 +80,7 @@ pub struct Status {
     pub detaches: u32,
     pub shortest_run_cycles: u64,
     pub locks: u64,
+    pub ordered_reads: u64,
 }
 
 impl Status {
@@ -96,9 +107,10 @@ impl AsFd for VirtualClock {
 }
 
 impl VirtualClock {
-    pub fn new(drift: Duration, credit: Credit) -> Result<Self> {
+    pub fn new(drift: Duration, reads: Reads, credit: Credit) -> Result<Self> {
         let kvm = File::options().read(true).write(true).open("/dev/kvm").context("no KVM")?;
         let config = Config {
+            flags: if reads == Reads::Ordered { KVM_VTIME_ORDER_READS } else { 0 },
             window_ns: drift.as_nanos().try_into()?,
             credit_cycles: credit.cycles,
             empty_run_cycles: credit.empty_run_cycles,

@@ -16,7 +16,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use zerosim_shared::agent::Stage;
 
-use self::device::{Credit, Status, VirtualClock};
+use self::device::{Credit, Reads, Status, VirtualClock};
 use self::steal::Ticks;
 use crate::settings::{Idle, Target};
 
@@ -49,7 +49,9 @@ impl TargetClock {
     pub fn bind_to(command: &mut Command, target: &Target) -> Result<Self> {
         let glance = leak::glance(target.credit_cycles).ok();
         let credit = glance.as_ref().map_or(Credit::default(), |glance| glance.credit);
-        let clock = VirtualClock::new(target.drift, credit)?;
+        let is_ordered = target.cpus > 1 && !target.has_loose_clock;
+        let reads = if is_ordered { Reads::Ordered } else { Reads::Free };
+        let clock = VirtualClock::new(target.drift, reads, credit)?;
         clock.bind_to(command);
         Ok(Self {
             clock,

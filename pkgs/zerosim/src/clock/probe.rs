@@ -7,7 +7,7 @@ use kvm_bindings::{KVM_MAX_CPUID_ENTRIES, kvm_regs, kvm_segment, kvm_userspace_m
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd, VmFd};
 use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
-use super::device::{Credit, DEFAULT_DRIFT, VirtualClock};
+use super::device::{Credit, DEFAULT_DRIFT, Reads, VirtualClock};
 
 global_asm!(include_str!("probe.s"));
 
@@ -45,6 +45,7 @@ impl Probe {
     pub fn new(credit_cycles: u64) -> Result<Self> {
         let clock = VirtualClock::new(
             DEFAULT_DRIFT,
+            Reads::Free,
             Credit { cycles: credit_cycles, ..Credit::default() },
         )?;
         clock.bind_here()?;

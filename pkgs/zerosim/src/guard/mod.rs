@@ -106,7 +106,7 @@ fn serve(guard: &Mutex<Guard>, stream: &UnixStream) {
     let Ok(first) = wire::receive::<Report>(stream) else { return };
     let qemu = first.qemu;
     if let Err(error) = check_parent(stream, qemu).and_then(|()| lock(guard).adopt(first)) {
-        return eprintln!("Cannot guard process {qemu}: {error:#}");
+        return say!("Cannot guard process {qemu}: {error:#}");
     }
     let mut next = None;
     loop {
@@ -160,7 +160,7 @@ impl Guard {
             let is_as_bad =
                 |old: &Gauge| old.budget == gauge.budget && old.level() >= gauge.level();
             if !self.gauges.iter().any(is_as_bad) {
-                eprintln!("Warning: {gauge}");
+                say!("Warning: {gauge}");
             }
         }
         self.gauges = gauges;
@@ -188,10 +188,10 @@ impl Ward {
         let may_swap = matches!(gauge.budget, Budget::Memory | Budget::Pressure | Budget::Results);
         match self.cgroup.freeze(may_swap) {
             Ok(()) => {
-                eprintln!("Paused {:?}: {gauge}", self.report.name);
+                say!("Paused {:?}: {gauge}", self.report.name);
                 self.paused = Some(gauge);
             }
-            Err(error) => eprintln!("Cannot pause {:?}: {error}", self.report.name),
+            Err(error) => say!("Cannot pause {:?}: {error}", self.report.name),
         }
     }
 
@@ -199,7 +199,7 @@ impl Ward {
         if let Some(&gauge) = gauges.iter().find(|gauge| gauge.level() >= Level::Short) {
             self.paused = Some(gauge);
         } else if self.cgroup.thaw().is_ok() {
-            eprintln!("Resumed {:?}", self.report.name);
+            say!("Resumed {:?}", self.report.name);
             self.paused = None;
         }
     }

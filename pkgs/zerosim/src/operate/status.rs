@@ -86,7 +86,7 @@ fn read(only: Option<&str>) -> Result<Status> {
     let shows_appliance = is_member && only.is_none();
     // What runs is worth showing even if the settings have a mistake.
     let declared = shows_appliance.then(|| Declared::read(SETTINGS_FILE)).transpose();
-    let declared = declared.inspect_err(|error| eprintln!("0sim: {error}"));
+    let declared = declared.inspect_err(|error| say!("0sim: {error}"));
     let declared = declared.unwrap_or_default().unwrap_or_default();
     let mut targets: Vec<_> = live.iter().map(|listed| running(&listed.entry, &declared)).collect();
     targets.extend(ended.iter().map(detached));

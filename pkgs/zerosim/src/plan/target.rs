@@ -75,7 +75,7 @@ pub fn plan(target: &Target, view: &View) -> CommandLine {
         .option("-gdb", "chardev:debugger")
         .port(PORT, PORT_FD)
         .share(MACHINE_TAG, &view.readable("/"), false)
-        .share(RESULT_TAG, &view.result(), true);
+        .share(RESULT_TAG, &view.outbox(), true);
     for (index, folder) in target.shares.iter().enumerate() {
         qemu.share(&share_tag(index), &view.writable(folder), true);
     }

@@ -8,7 +8,7 @@ mod slow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
 use zerosim_shared::monitor::Monitor;
@@ -23,7 +23,7 @@ use crate::limits::{self, Limit, Refusal};
 use crate::machine::Machine;
 use crate::plan::{INNER_SUBNET, OUTER_SUBNET, numa};
 use crate::settings::{Clock, Engine, Idle, Platform, Target};
-use crate::trial;
+use crate::{files, trial};
 
 const HUGE_PAGE: u64 = 2 * MIB;
 /// A target's `struct page` array is a 64th of it, and its page tables and data come on top.
@@ -72,8 +72,6 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
     }
 
     let guest = install.guest()?;
-    let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
-    let devices = Devices { disk: args.scratch_disk.is_some(), network: args.network };
     let subnet = if platform.swap.is_some() { INNER_SUBNET } else { OUTER_SUBNET };
     let target = Target {
         name: args.name.clone().unwrap_or(format!("run-{}", std::process::id())),
@@ -83,8 +81,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         pin,
         address_bits: Some(platform.target_address_bits()).filter(|&b| b > platform.address_bits),
         shadow_tables: limits::shadow_tables(&platform),
-        kernel: Kernel::inspect(&path, &guest, devices)
-            .map_err(|error| Refusal::Kernel(path, error))?,
+        kernel: kernel(args, install, "".as_ref())?,
         boots_quietly: boots_quietly(args),
         agent: install.agent()?.into(),
         append: append(args).trim().into(),
@@ -96,6 +93,7 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         cpu_features: args.cpu_features.clone(),
         clock: if args.ground_truth { Clock::Host } else { args.clock },
         drift: args.drift.unwrap_or(DEFAULT_DRIFT),
+        has_loose_clock: args.loose_clock && args.cpus > 1,
         idle: args.idle,
         credit_cycles: args.credit.unwrap_or(0),
         tsc_khz: platform.tsc_khz,
@@ -112,8 +110,17 @@ pub fn check(args: &RunArgs, machine: &Machine, install: &Install) -> Result<Set
         skips_idle: target.idle == Idle::Skip,
         boots_quietly: target.boots_quietly,
         monitors: monitors(&args.monitor),
+        umask: files::umask(),
     };
     Ok(Settings { warnings, setup, job: job(args, &target)?, target, platform })
+}
+
+/// A relative path starts from `folder`.
+pub fn kernel(args: &RunArgs, install: &Install, folder: &Path) -> Result<Kernel, Refusal> {
+    let path = args.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
+    let devices = Devices { disk: args.scratch_disk.is_some(), network: args.network };
+    Kernel::inspect(&folder.join(&path), &install.guest()?, devices)
+        .map_err(|error| Refusal::Kernel(path, error))
 }
 
 /// The user's come last, and so win.
@@ -161,6 +168,9 @@ pub fn check_anywhere(args: &RunArgs) -> Result<(), Refusal> {
     limits::target_cpus().check_count("vCPUs", args.cpus)?;
     if args.clock == Clock::Host && args.drift.is_some() {
         return Err(Refusal::NeedsVirtualClock("a bound on drift"));
+    }
+    if args.clock == Clock::Host && args.loose_clock {
+        return Err(Refusal::NeedsVirtualClock("--loose-clock"));
     }
     if args.clock == Clock::Host && args.idle == Idle::Skip {
         return Err(Refusal::NeedsVirtualClock("skipping idle time"));

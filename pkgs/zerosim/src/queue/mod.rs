@@ -53,7 +53,7 @@ pub fn add(spool: &Spool, dir: &Path) -> Result<()> {
     };
     worker::start(spool)?;
     if spool.is_shared && !worker::is_running(spool) {
-        eprintln!("0sim: {}", standstill(spool));
+        say!("0sim: {}", standstill(spool));
     }
     Ok(writeln!(io::stdout(), "{id}")?)
 }
@@ -109,7 +109,7 @@ fn list(spool: &Spool, as_json: bool) -> Result<()> {
         line([&row.id.to_string(), row.state, runs, failed, left, results])?;
     }
     if rows.iter().any(|row| row.state == "waiting") && !worker::is_running(spool) {
-        eprintln!("0sim: {}", standstill(spool));
+        say!("0sim: {}", standstill(spool));
     }
     Ok(())
 }

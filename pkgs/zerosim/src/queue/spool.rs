@@ -18,8 +18,16 @@ use crate::limits::Refusal;
 
 const FORMAT: u32 = 1;
 /// All that a job keeps of its user's environment. Other members can read it.
-const VARIABLES: [&str; 7] =
-    ["HOME", "LANG", "PATH", "TMPDIR", "XDG_CACHE_HOME", "XDG_STATE_HOME", "ZEROSIM_LIB"];
+const VARIABLES: [&str; 8] = [
+    "HOME",
+    "LANG",
+    "PATH",
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "XDG_STATE_HOME",
+    "ZEROSIM_LIB",
+    "ZEROSIM_QEMU",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {

@@ -9,9 +9,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::Mode;
 
 use super::spool::{Job, Spool, Stage, Ticket};
 use crate::halt::Halt;
+use crate::sweep::plan::SWEEP_JSON;
 use crate::{files, sweep, tool};
 
 const LOCK: &str = "worker.lock";
@@ -59,13 +61,13 @@ pub fn serve() -> Result<()> {
 }
 
 fn attend(spool: &Spool, ticket: Ticket, halt: &Halt) -> Result<()> {
-    eprintln!("Starting sweep {}", ticket.id);
+    say!("Starting sweep {}", ticket.id);
     let ran = command(spool, ticket).and_then(|mut command| Ok(halt.run(&mut command)?));
     match ran {
         // It stays first in the queue, for the next boot.
         _ if halt.is_asked() => return Ok(()),
-        Ok(status) => eprintln!("Sweep {} has ended: {status}", ticket.id),
-        Err(error) => eprintln!("Cannot run sweep {}: {error:#}", ticket.id),
+        Ok(status) => say!("Sweep {} has ended: {status}", ticket.id),
+        Err(error) => say!("Cannot run sweep {}: {error:#}", ticket.id),
     }
     match spool.advance(ticket, Stage::Ended) {
         Err(_) if !spool.path(ticket).exists() => Ok(()),
@@ -98,13 +100,9 @@ pub fn run_job(id: u32) -> Result<u8> {
     // Tells the list that it runs. Whoever looks holds the lock for an instant.
     let _ = rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive);
 
-    let own_path = std::env::var("PATH").unwrap_or_default();
-    for (name, value) in &job.environment {
-        // An upgrade may have removed the QEMU that was on the user's.
-        let value = if name == "PATH" { format!("{value}:{own_path}") } else { value.clone() };
-        // SAFETY: nothing has started a thread yet.
-        unsafe { std::env::set_var(name, value) };
-    }
+    // SAFETY: nothing has started a thread yet.
+    unsafe { take_environment(&job, spool.is_shared) };
+    take_umask(&job)?;
     let path = spool.log(&job);
     let log = File::options().append(true).create(true).open(&path);
     rustix::stdio::dup2_stderr(log.with_context(|| format!("cannot write {}", path.display()))?)?;
@@ -112,4 +110,34 @@ pub fn run_job(id: u32) -> Result<u8> {
     let mut halt = Halt::on_signals()?;
     halt.ticket = Some(spool.path(Ticket { id, stage: Stage::Waiting }));
     sweep::drive(&job.dir, None, &halt)
+}
+
+/// Leaves nothing of the environment of whoever started the worker.
+///
+/// # Safety
+///
+/// The process must have one thread.
+unsafe fn take_environment(job: &Job, is_service: bool) {
+    let mut environment = job.environment.clone();
+    // An upgrade of the appliance may have removed the programs that were on the member's.
+    if let Some(own) = std::env::var("PATH").ok().filter(|_| is_service) {
+        environment
+            .entry("PATH".into())
+            .and_modify(|path| *path += &format!(":{own}"))
+            .or_insert(own);
+    }
+    // SAFETY: no other thread can be reading the environment.
+    unsafe {
+        std::env::vars_os().for_each(|(name, _)| std::env::remove_var(name));
+        environment.iter().for_each(|(name, value)| std::env::set_var(name, value));
+    }
+}
+
+/// The user's is the one under which they saved the plan, as they queued it.
+fn take_umask(job: &Job) -> Result<()> {
+    let plan = job.dir.join(SWEEP_JSON);
+    let mode = plan.metadata().with_context(|| format!("cannot read {}", plan.display()))?.mode();
+    let allowed = (mode & 0o666) | (mode & 0o444) >> 2;
+    rustix::process::umask(Mode::from_raw_mode(!allowed & 0o777));
+    Ok(())
 }

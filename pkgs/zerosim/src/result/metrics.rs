@@ -2,15 +2,27 @@
 
 use std::collections::BTreeMap;
 use std::io::Read;
+use std::path::Path;
 
+use serde::Deserialize;
 use serde_json::{Number, Value};
 use zerosim_shared::metric;
 use zerosim_shared::size::MIB;
+
+use super::kernel_events::{self, KernelEvent, Kind};
+use crate::files;
 
 const MAX_BYTES: u64 = MIB;
 const MAX_METRICS: usize = 1000;
 
 pub type Metrics = BTreeMap<String, Number>;
+
+/// Those in a result directory, and a warning if some had to be left out.
+pub fn of_result(result: &Path) -> (Metrics, Option<String>) {
+    let Ok(file) = files::open_plain(&result.join(metric::FILE)) else { return Default::default() };
+    let (metrics, fault) = read(file);
+    (metrics, fault.map(|fault| format!("the file {}: {fault}", metric::FILE)))
+}
 
 /// Reads `name: value` lines. The last of a name counts. Also says what it had to leave out.
 pub fn read(file: impl Read) -> (Metrics, Option<String>) {
@@ -53,7 +65,17 @@ pub fn figures(record: &Value) -> BTreeMap<String, f64> {
             Some((name, value.as_f64()?))
         })
     });
-    named.collect()
+    event_counts(record).into_iter().chain(named).collect()
+}
+
+/// `kernel_events` for them all, and as in `kernel_events.warn` for each kind.
+fn event_counts(record: &Value) -> Vec<(String, f64)> {
+    let field = kernel_events::FIELD;
+    let Ok(events) = Vec::<KernelEvent>::deserialize(&record[field]) else { return Vec::new() };
+    let count = |kind| (format!("{field}.{kind}"), kernel_events::count(&events, kind) as f64);
+    let mut counts = Vec::from(Kind::ALL.map(count));
+    counts.push((field.into(), counts.iter().map(|(_, count)| count).sum()));
+    counts
 }
 
 #[cfg(test)]

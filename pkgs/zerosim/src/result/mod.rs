@@ -1,22 +1,28 @@
 //! The result directory and its `result.json`. docs/results.md describes both.
 
+pub mod kernel_events;
 pub mod metrics;
+pub mod outbox;
 pub mod settle;
 pub mod threshold;
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
-use zerosim_shared::metric;
 
+use self::kernel_events::KernelEvent;
 use self::metrics::Metrics;
 use crate::budget::{Budget, Gauge, Level};
+use crate::cli::spec::Spec;
 use crate::clock::account::ClockRecord;
 use crate::cores::Cores;
+use crate::digests::Digests;
 use crate::files::{self, Readers};
 use crate::limits::Refusal;
 use crate::protocol::PlatformMemory;
@@ -30,8 +36,8 @@ pub const RESULT_JSON: &str = "result.json";
 /// There while the target lives.
 pub const SCRATCH_DISK: &str = ".scratch-disk";
 pub const DEFAULT_PARENT: &str = "0sim-results";
-/// More than a `result.json` with a trace takes.
-const SPARE_BYTES: usize = 256 << 10;
+/// More than a `result.json` with many traces takes.
+const SPARE_BYTES: usize = 1 << 20;
 const MAX_SYNCED: usize = 1000;
 
 /// Our own exit statuses.
@@ -45,6 +51,8 @@ pub mod status {
     pub const NOT_EXECUTABLE: u8 = 126;
     pub const NOT_FOUND: u8 = 127;
     pub const INTERRUPTED: u8 = 130;
+    /// As if by SIGPIPE.
+    pub const PIPE_CLOSED: u8 = 141;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +81,7 @@ pub struct Record {
     pub paused: Option<String>,
     pub workload: Option<String>,
     pub metrics: Metrics,
+    pub kernel_events: Vec<KernelEvent>,
     pub target: TargetRecord,
     pub platform: PlatformRecord,
     pub time: TimeRecord,
@@ -81,6 +90,8 @@ pub struct Record {
     pub slow_memory: Option<SlowMemoryRecord>,
     pub slow_disk: Option<SlowDiskRecord>,
     pub warnings: Vec<String>,
+    pub spec: Spec,
+    pub digests: Digests,
     pub provenance: Provenance,
 }
 
@@ -165,6 +176,8 @@ pub struct ResultDir {
     _lock: File,
     /// Holds space for the last `result.json`, in case the disk fills.
     spare: Option<File>,
+    /// The names of the files that we write.
+    own: RefCell<Vec<String>>,
 }
 
 impl ResultDir {
@@ -206,7 +219,8 @@ impl ResultDir {
                     let _ = flock(&console, FlockOperation::LockExclusive);
                     let spare = tempfile::tempfile_in(&real).ok();
                     let _ = spare.as_ref().map(|mut spare| spare.write_all(&noise()));
-                    return Ok(Self { shown, real, folder, _lock: console, spare });
+                    let own = RefCell::new([RESULT_JSON, CONSOLE_LOG].map(Into::into).into());
+                    return Ok(Self { shown, real, folder, _lock: console, spare, own });
                 }
                 Err(error) if error.kind() != ErrorKind::AlreadyExists || !shown.is_dir() => {
                     return Err(Refusal::OutUnusable(shown, error));
@@ -222,14 +236,34 @@ impl ResultDir {
         files::short_path(&self.folder).join(name)
     }
 
-    /// The target can write here too, and could plant a link. So call this before it starts.
+    /// A target that shares a folder above could plant a link. So call this before it starts.
     pub fn log(&self, name: &str) -> io::Result<File> {
+        self.own.borrow_mut().push(name.into());
         File::options().read(true).append(true).create(true).open(self.path(name))
+    }
+
+    /// The same, for its owner's eyes only.
+    pub fn private_log(&self, name: &str) -> io::Result<File> {
+        self.own.borrow_mut().push(name.into());
+        File::options().append(true).create_new(true).mode(0o600).open(self.path(name))
+    }
+
+    /// Also before the target starts.
+    pub fn create_outbox(&self) -> io::Result<()> {
+        fs::create_dir(self.path(outbox::FOLDER))
+    }
+
+    pub fn mirror_outbox(&self) {
+        outbox::mirror(&self.path(""), |name| self.is_own(name));
+    }
+
+    fn is_own(&self, name: &str) -> bool {
+        self.own.borrow().iter().any(|own| own == name)
     }
 
     /// Also before the target starts.
     pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<()> {
-        File::create_new(self.path(SCRATCH_DISK))?.set_len(bytes)
+        self.private_log(SCRATCH_DISK)?.set_len(bytes)
     }
 
     pub fn save(&self, record: &Record) -> io::Result<()> {
@@ -240,13 +274,10 @@ impl ResultDir {
     /// Takes in what the command has reported, and makes all that it wrote outlast a power cut. So a
     /// result that says `ok` is whole.
     pub fn collect(&self, record: &mut Record) {
-        if let Ok(file) = files::open_plain(&self.path(metric::FILE)) {
-            let fault;
-            (record.metrics, fault) = metrics::read(file);
-            record
-                .warnings
-                .extend(fault.map(|fault| format!("the file {}: {fault}", metric::FILE)));
-        }
+        record.warnings.extend(outbox::unpack(&self.path("")));
+        let (metrics, fault) = metrics::of_result(&self.path(""));
+        record.metrics = metrics;
+        record.warnings.extend(fault);
         let entries = fs::read_dir(self.path("")).into_iter().flatten().flatten();
         for entry in entries.filter(|entry| entry.file_name() != SCRATCH_DISK).take(MAX_SYNCED) {
             let _ = files::open_plain(&entry.path()).and_then(|file| file.sync_data());
@@ -256,7 +287,11 @@ impl ResultDir {
     /// Gives back the space that was only for the run's duration, and saves for the last time.
     pub fn finish(&mut self, record: &Record) -> io::Result<()> {
         self.spare = None;
-        let _ = fs::remove_file(self.path(SCRATCH_DISK));
+        // A run that failed early has not collected.
+        let _ = fs::remove_dir(self.path(outbox::FOLDER));
+        if self.is_own(SCRATCH_DISK) {
+            let _ = fs::remove_file(self.path(SCRATCH_DISK));
+        }
         self.save(record)
     }
 }

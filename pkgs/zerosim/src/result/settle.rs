@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::fs::OFlags;
 use serde_json::{Value, json};
 
-use super::{CONSOLE_LOG, Outcome, RESULT_JSON, SCRATCH_DISK, status};
+use super::{CONSOLE_LOG, Outcome, RESULT_JSON, SCRATCH_DISK, metrics, outbox, status};
 use crate::files::{self, Readers};
 use crate::{machine, tool};
 
@@ -61,6 +61,12 @@ fn finish(folder: &File) -> io::Result<()> {
         }
     };
     let _ = fs::remove_file(result.join(SCRATCH_DISK));
+    let left = outbox::unpack(&result);
+    let (metrics, fault) = metrics::of_result(&result);
+    if let Some(warnings) = record["warnings"].as_array_mut() {
+        warnings.extend(left.into_iter().chain(fault).map(Value::from));
+    }
+    record["metrics"] = json!(metrics);
     record["outcome"] = json!(outcome);
     record["exit_code"] = json!(status);
     record["message"] = json!(message);

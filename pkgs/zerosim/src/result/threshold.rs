@@ -1,10 +1,11 @@
 //! `--fail-if 'METRIC > VALUE'`, whose exit statuses are those of `git bisect run`.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
+use std::fmt;
 use std::str::FromStr;
 
 use zerosim_shared::size::Size;
-use zerosim_shared::{metric, suggest};
+use zerosim_shared::{duration, metric, suggest};
 
 use super::{Outcome, Record, metrics, status};
 use crate::analysis::units::{self, Unit};
@@ -41,14 +42,19 @@ impl FromStr for Threshold {
         let value = match (metric::value(value), Unit::of(&name)) {
             (Ok(value), _) => value,
             (_, Unit::Time { ns }) => {
-                let time =
-                    humantime::parse_duration(&value.trim().to_lowercase().replace('µ', "u"));
+                let time = duration::parse(value);
                 time.or(Err("expected a number, or a time such as 1.5s"))?.as_nanos() as f64 / ns
             }
             (_, Unit::Bytes) => value.parse::<Size>().map_err(|error| error.to_string())?.0 as f64,
             (Err(error), Unit::None) => return Err(format!("{error}, as {name} names no unit")),
         };
         Ok(Self { text: text.trim().into(), name, matches, value })
+    }
+}
+
+impl fmt::Display for Threshold {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.text)
     }
 }
 

@@ -40,7 +40,8 @@ fn message() -> impl Strategy<Value = FromAgent> {
         ),
         any::<(u64, bool)>().prop_map(|(used_bytes, idle)| FromAgent::Pulse { used_bytes, idle }),
         any::<u64>().prop_map(FromAgent::Uptime),
-        Just(()).prop_map(|()| FromAgent::NoOverlay),
+        text().prop_map(FromAgent::Warning),
+        text().prop_map(|text| FromAgent::KernelLog(format!("BUG: {text}\n"))),
         (0..3u32, job).prop_map(|(id, message)| FromAgent::Job(id, message)),
     ]
 }
@@ -84,6 +85,7 @@ proptest! {
             console: kept.try_clone()?,
             stdout: Output::new(kept.try_clone()?, &null, &progress)?,
             stderr: Output::new(kept.try_clone()?, &null, &progress)?,
+            monitors: Vec::new(),
             stdin_requests: mpsc::sync_channel(1).0,
             desk: Desk::new(inputs.clone(), main, Default::default(), false),
             inputs,
@@ -99,9 +101,11 @@ proptest! {
         }
         prop_assert!(session.join().is_ok() && reader.join().is_ok());
         prop_assert!(kept.metadata()?.len() <= bytes.len() as u64);
-        let Record { warnings, message, target, .. } = recorder.record;
-        prop_assert!(warnings.len() <= 3);
-        for text in warnings.iter().chain(&message).chain([&target.kernel]) {
+        recorder.list_kernel_events();
+        let Record { warnings, message, target, kernel_events, .. } = recorder.record;
+        prop_assert!(warnings.len() <= 5);
+        let events = kernel_events.iter().map(|event| &event.first_line);
+        for text in warnings.iter().chain(&message).chain([&target.kernel]).chain(events) {
             prop_assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
         }
     }

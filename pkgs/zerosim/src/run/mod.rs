@@ -6,6 +6,7 @@ mod detach;
 #[cfg(test)]
 mod fuzz;
 mod inbox;
+mod kernel_log;
 mod launch;
 mod progress;
 mod reader;
@@ -30,6 +31,7 @@ use self::launch::Launcher;
 use self::supervise::Run;
 use crate::appliance::declared;
 use crate::cli::RunArgs;
+use crate::digests::Digester;
 use crate::install::Install;
 use crate::kernel::Kernel;
 use crate::limits::Refusal;
@@ -76,7 +78,7 @@ pub fn run(args: &RunArgs) -> Result<u8> {
         // Whoever does not read this can ask `0sim status`.
         let _ = writeln!(io::stdout(), "{name}");
         if !args.quiet {
-            let _ = writeln!(io::stderr(), "0sim: result   {}", dir.shown.display());
+            say!("0sim: result   {}", dir.shown.display());
         }
         tether.cut()
     })
@@ -111,11 +113,12 @@ fn start(
     declared: Option<&declared::Target>,
     accepted: impl FnOnce(&ResultDir) -> io::Result<()>,
 ) -> Result<u8> {
+    let digests = Digester::new(&install, "".as_ref()).of(args, &settings.target.kernel)?;
     let launcher = Launcher::prepare(args, settings, install)?;
     // From here on there is a result to finish, whatever signal comes.
     let inbox = Inbox::with_signals()?;
     let mut dir = ResultDir::claim(out, args.out.is_none())?;
-    let mut record = record::first(args, machine, settings, &dir.real);
+    let mut record = record::first(args, machine, settings, digests, &dir.real);
     // A declared target's unit sees to that.
     let _undertaker = declared.is_none().then(|| Undertaker::hire(&dir.real)).transpose()?;
 

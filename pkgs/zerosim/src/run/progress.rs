@@ -15,6 +15,7 @@ use crate::result::{Record, ResultDir};
 use crate::sync::lock;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_EVENTS_SHOWN: usize = 5;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -167,6 +168,8 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
     ];
     lines.insert(1, format!("clock    {}", record.clock.summary(time.peak_skew_s)));
     lines.extend(record.clock.doubts.iter().map(|doubt| format!("doubt    {doubt}")));
+    let events = record.kernel_events.iter().take(MAX_EVENTS_SHOWN);
+    lines.extend(events.map(|event| format!("kernel   {event}")));
     lines.extend(record.warnings.iter().map(|warning| format!("warning  {warning}")));
     lines.push(format!("result   {}", dir.shown.display()));
     print(&lines.iter().flat_map(|line| ["0sim: ", line, "\n"]).collect::<String>());

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB};
 use zerosim_shared::channel;
+use zerosim_shared::monitor::Source;
 
 use super::desk::Desk;
 use super::inbox::Input;
@@ -20,6 +21,7 @@ pub struct Reader {
     pub console: File,
     pub stdout: Output,
     pub stderr: Output,
+    pub monitors: Vec<(Source, File)>,
     pub stdin_requests: mpsc::SyncSender<()>,
     pub inputs: mpsc::SyncSender<Input>,
     pub desk: Arc<Desk>,
@@ -39,6 +41,11 @@ impl Reader {
                     let saved = self.console.write_all(&bytes).map_err(Stop::cannot_save);
                     let stop = Stop::from_console(&tail, bytes.len()).or(saved.err());
                     Some(stop.map_or(Input::Event(Event::Console(bytes)), Input::Stop))
+                }
+                Event::Agent(FromAgent::Samples(source, rows)) => {
+                    let mut files = self.monitors.iter().filter(|(asked, _)| *asked == source);
+                    let saved = files.try_for_each(|(_, file)| (&*file).write_all(rows.as_bytes()));
+                    saved.map_err(Stop::cannot_save).err().map(Input::Stop)
                 }
                 Event::Agent(FromAgent::Job(MAIN_JOB, message)) => self.main_job(message),
                 Event::Agent(FromAgent::Job(id, message)) => {

@@ -6,13 +6,15 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::SystemTime;
 
-use zerosim_shared::agent::FromAgent;
+use zerosim_shared::agent::{FromAgent, Stage};
 use zerosim_shared::size::{MIB, Size};
 
+use super::kernel_log::KernelLog;
 use super::{shortage, text};
 use crate::budget::{Budget, Gauge, Level};
-use crate::cli::RunArgs;
+use crate::cli::{RunArgs, spec};
 use crate::clock::account::ClockRecord;
+use crate::digests::Digests;
 use crate::machine::{self, Machine};
 use crate::plan;
 use crate::preflight::Settings;
@@ -27,11 +29,15 @@ use crate::settings::{Platform, Target, View};
 const FIRMWARE_SLACK: u64 = 16 * MIB;
 /// As `uname` has it.
 const MAX_RELEASE: usize = 64;
+const MAX_AGENT_WARNINGS: usize = 3;
 
-const NO_OVERLAY: &str =
-    "the target's kernel lacks CONFIG_OVERLAY_FS, so your files were read-only";
-
-pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path) -> Record {
+pub fn first(
+    args: &RunArgs,
+    machine: &Machine,
+    settings: &Settings,
+    digests: Digests,
+    out: &Path,
+) -> Record {
     let Settings { target, platform, job, warnings, .. } = settings;
     Record {
         format: result::FORMAT,
@@ -43,6 +49,7 @@ pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path)
         paused: None,
         workload: args.workload.as_ref().map(|(spec, _)| spec.clone()),
         metrics: Default::default(),
+        kernel_events: Vec::new(),
         target: TargetRecord {
             memory_bytes: target.memory,
             cpus: target.cpus,
@@ -81,6 +88,8 @@ pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path)
             bytes_per_s: disk.bytes_per_s,
         }),
         warnings: warnings.clone(),
+        spec: spec::of(args),
+        digests,
         provenance: Provenance {
             version: env!("CARGO_PKG_VERSION"),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -94,16 +103,29 @@ pub fn first(args: &RunArgs, machine: &Machine, settings: &Settings, out: &Path)
     }
 }
 
+#[derive(Default)]
 pub struct Recorder {
     pub record: Record,
     /// Each budget is warned of once.
     warned: HashSet<Budget>,
     has_guard: bool,
+    has_booted: bool,
+    agent_warnings: usize,
+    kernel_log: KernelLog,
 }
 
 impl Recorder {
     pub fn new(record: Record) -> Self {
-        Self { record, warned: HashSet::new(), has_guard: false }
+        Self { record, ..Self::default() }
+    }
+
+    pub fn console(&mut self, bytes: &[u8]) {
+        self.kernel_log.console.feed(bytes, self.record.time.target_s);
+    }
+
+    /// Brings the record's list up to date.
+    pub fn list_kernel_events(&mut self) {
+        self.record.kernel_events = self.kernel_log.events();
     }
 
     pub fn platform_ready(&mut self, facts: Facts) {
@@ -155,8 +177,8 @@ impl Recorder {
     pub fn agent(&mut self, message: &FromAgent) {
         let Record { time, memory, warnings, target, .. } = &mut self.record;
         match message {
-            FromAgent::Booted { kernel, memory_bytes, .. } if time.boot_wall_s.is_none() => {
-                time.boot_wall_s = Some(time.wall_s);
+            FromAgent::Booted { kernel, memory_bytes, .. } if !self.has_booted => {
+                self.has_booted = true;
                 target.kernel = text::tame(kernel).chars().take(MAX_RELEASE).collect();
                 let asked = target.memory_bytes;
                 if let Some(seen) = memory_bytes.filter(|s| s.abs_diff(asked) > FIRMWARE_SLACK) {
@@ -167,8 +189,15 @@ impl Recorder {
                     warnings.push("no guard watches this platform's budgets".into());
                 }
             }
-            FromAgent::NoOverlay if !warnings.iter().any(|warning| warning == NO_OVERLAY) => {
-                warnings.push(NO_OVERLAY.into());
+            FromAgent::Stage(Stage::Running) if time.boot_wall_s.is_none() => {
+                time.boot_wall_s = Some(time.wall_s);
+            }
+            FromAgent::Warning(warning) if self.agent_warnings < MAX_AGENT_WARNINGS => {
+                self.agent_warnings += 1;
+                warnings.push(text::tame(warning).replace('\n', " "));
+            }
+            FromAgent::KernelLog(lines) => {
+                self.kernel_log.agent.feed(lines.as_bytes(), time.target_s)
             }
             FromAgent::Pulse { used_bytes, .. } => {
                 memory.touched_bytes =

@@ -10,6 +10,7 @@ use std::{io, thread};
 use anyhow::{Context, Result};
 use zerosim_shared::agent::{FromAgent, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::Sender;
+use zerosim_shared::monitor::Monitor;
 
 use super::activity::Vitals;
 use super::desk::Desk;
@@ -28,7 +29,7 @@ use crate::listing::Listing;
 use crate::preflight::Settings;
 use crate::protocol::{Control, Ending, Event, Sample};
 use crate::result::threshold::{self, Threshold};
-use crate::result::{CONSOLE_LOG, PLATFORM_LOG, Record, ResultDir, status};
+use crate::result::{CONSOLE_LOG, PLATFORM_LOG, Record, ResultDir, kernel_events, status};
 use crate::settings::{Target, View};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -58,6 +59,8 @@ pub struct Run<'a> {
     /// How many times the session has been asked to resume, and who waits for the answer.
     resumes: (u32, Vec<mpsc::Sender<Option<Gauge>>>),
     is_disconnected: bool,
+    /// The command is the default shell, or has a terminal.
+    is_session: bool,
 }
 
 impl<'a> Run<'a> {
@@ -84,6 +87,8 @@ impl<'a> Run<'a> {
             low: None,
             resumes: (0, Vec::new()),
             is_disconnected: false,
+            is_session: args.tty
+                || (args.command.is_empty() && args.workload.is_none() && !args.detach),
         }
     }
 
@@ -100,7 +105,12 @@ impl<'a> Run<'a> {
 
     fn conclude(&mut self, verdict: Verdict) {
         self.raw_mode = None;
+        self.recorder.list_kernel_events();
         let record = &mut self.recorder.record;
+        let events = kernel_events::tally(&record.kernel_events);
+        record
+            .warnings
+            .extend(events.map(|events| format!("the target's kernel reported {events}")));
         record.time.wall_s = self.started.elapsed().as_secs_f64();
         record.outcome = verdict.outcome;
         record.exit_code = Some(verdict.status);
@@ -111,11 +121,16 @@ impl<'a> Run<'a> {
         if let Some(bytes) = self.settings.target.scratch_disk {
             dir.create_scratch_disk(bytes).context("cannot make the scratch disk")?;
         }
+        dir.create_outbox()?;
+        // A session at a terminal holds whatever was typed or looked at in it.
+        let transcript = |name| if self.is_session { dir.private_log(name) } else { dir.log(name) };
+        let monitor = |monitor: &Monitor| Ok((monitor.source, dir.log(&monitor.source.file())?));
         let (stdin_requests, stdin_queue) = mpsc::sync_channel(1);
         let reader = Reader {
             console: dir.log(CONSOLE_LOG)?,
-            stdout: Output::new(dir.log("stdout")?, io::stdout(), &self.progress)?,
-            stderr: Output::new(dir.log("stderr")?, io::stderr(), &self.progress)?,
+            stdout: Output::new(transcript("stdout")?, io::stdout(), &self.progress)?,
+            stderr: Output::new(transcript("stderr")?, io::stderr(), &self.progress)?,
+            monitors: self.settings.setup.monitors.iter().map(monitor).collect::<Result<_>>()?,
             stdin_requests,
             inputs: inbox.sender.clone(),
             desk: self.desk.clone(),
@@ -191,6 +206,7 @@ impl<'a> Run<'a> {
             self.recorder.record.time.wall_s = elapsed.as_secs_f64();
             if shown.is_none_or(|shown| shown.elapsed() >= TICK) {
                 self.progress.update(self.phase, &self.recorder.record, self.low);
+                dir.mirror_outbox();
                 shown = Some(Instant::now());
             }
             if saved.elapsed() >= SAVE_INTERVAL {
@@ -223,6 +239,7 @@ impl<'a> Run<'a> {
     }
 
     fn save(&mut self, dir: &ResultDir) -> Result<(), Stop> {
+        self.recorder.list_kernel_events();
         let (entry, record) = (&mut self.listing.entry, &self.recorder.record);
         entry.booted = self.phase == Phase::Running;
         entry.touched_bytes = record.memory.touched_bytes;
@@ -251,6 +268,7 @@ impl<'a> Run<'a> {
                 Ok(Input::Event(Event::Sample(sample))) if !until_gone => {
                     self.record_sample(&sample)
                 }
+                Ok(Input::Event(Event::Console(bytes))) => self.recorder.console(&bytes),
                 Ok(Input::Ended(..)) if !until_gone => break,
                 Ok(Input::Disconnected) => self.is_disconnected = true,
                 Ok(Input::Stop(Stop::Signal(_))) => return false,
@@ -277,7 +295,10 @@ impl<'a> Run<'a> {
                 let run = Control::Run(Box::new(Target { credit_cycles, ..target.clone() }), view);
                 self.send_and(run, |desk, session| desk.launched(session.clone()));
             }
-            Event::Console(_) => self.vitals.console(),
+            Event::Console(bytes) => {
+                self.recorder.console(&bytes);
+                self.vitals.console();
+            }
             Event::Agent(message) => {
                 self.recorder.agent(&message);
                 match message {

@@ -3,9 +3,9 @@
 use super::verdict::PANIC;
 
 const MAX_CHARS: usize = 8192;
-const MAX_TRACE_LINES: usize = 80;
+pub const MAX_TRACE_LINES: usize = 80;
 /// What starts Linux's report of the fault behind a panic.
-const FAULTS: [&str; 4] = ["BUG: ", "kernel BUG at ", "general protection fault", "Oops: "];
+pub const FAULTS: [&str; 4] = ["BUG: ", "kernel BUG at ", "general protection fault", "Oops: "];
 /// Ends that report. Only an oops that is the panic's cause has this just before the panic.
 const FATAL: [&str; 3] = ["Fatal exception", "Attempted to kill", "Aiee"];
 
@@ -17,7 +17,7 @@ pub fn tame(text: &str) -> String {
 
 /// The report of a panic, from the fault that led to it, without registers and stale frames.
 pub fn trace(console: &str) -> Option<String> {
-    let lines: Vec<_> = console.lines().map(without_time).collect();
+    let lines: Vec<_> = console.lines().map(|line| split_time(line).1).collect();
     let panic = lines.iter().position(|line| line.contains(PANIC))?;
     let is_fault = |line: &&str| FAULTS.iter().any(|fault| line.contains(fault));
     let mut start = panic;
@@ -32,11 +32,17 @@ pub fn trace(console: &str) -> Option<String> {
     Some(tame(&kept.copied().collect::<Vec<_>>().join("\n")))
 }
 
-fn without_time(line: &str) -> &str {
-    line.strip_prefix('[').and_then(|line| line.split_once("] ")).map_or(line, |(_, rest)| rest)
+/// A line of the console, without its time and, with `CONFIG_PRINTK_CALLER`, its task.
+pub fn split_time(line: &str) -> (Option<f64>, &str) {
+    let Some((prefix, rest)) = line.strip_prefix('[').and_then(|line| line.split_once("] ")) else {
+        return (None, line);
+    };
+    let time = prefix.split(']').next().and_then(|time| time.trim().parse::<f64>().ok());
+    (time.filter(|time| time.is_finite()), rest)
 }
 
-fn is_noise(line: &str) -> bool {
+/// Registers, and what else makes a trace long and says little.
+pub fn is_noise(line: &str) -> bool {
     let label = line.split_once(':').map_or("", |(label, _)| label);
     let is_register = (2..=4).contains(&label.len())
         && label.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())

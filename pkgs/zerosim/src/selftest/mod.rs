@@ -85,7 +85,7 @@ pub fn run(platform: &PlatformArgs, out: Option<&Path>) -> Result<u8> {
 
     let path = out.join("report.txt");
     fs::write(&path, report.text).with_context(|| format!("cannot write {}", path.display()))?;
-    eprintln!("0sim: this report and the logs are in {}", out.display());
+    say!("0sim: this report and the logs are in {}", out.display());
     Ok(report.has_failed.into())
 }
 

@@ -98,7 +98,7 @@ impl Session {
         if let Some(cpus) = &target.pin {
             cpus.confine(&mut command);
         }
-        let loan = unprivileged::arrange(&mut command, &view.result())?;
+        let loan = unprivileged::arrange(&mut command, &view.outbox())?;
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
         let initramfs = initramfs::build(target, view)?;

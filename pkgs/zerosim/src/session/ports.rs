@@ -49,7 +49,7 @@ fn attend(path: &Path) -> io::Result<()> {
     let mut port = open(path)?;
     let mut session = Command::new(crate::install::program()?);
     if let Err(error) = session.args(["internal", "session"]).stdin(port.try_clone()?).status() {
-        eprintln!("0sim: cannot start a session: {error}");
+        say!("0sim: cannot start a session: {error}");
     }
     Sender::new(port.try_clone()?).send(&Event::Gone)?;
     // The port sends in the background. The other side closes it, once it has read everything.

@@ -1,7 +1,7 @@
 //! Keeps root's QEMU on an appliance from being root.
 //!
-//! It runs as the user `zerosim`, who owns the result directory meanwhile. It keeps one capability,
-//! to read any file, since a target sees what its user can.
+//! It runs as the user `zerosim`, who owns the target's part of the result meanwhile. It keeps one
+//! capability, to read any file, since a target sees what its user can.
 
 use std::fs::File;
 use std::io;
@@ -18,7 +18,7 @@ use crate::{appliance, qemu};
 
 const KEPT: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
 
-/// Gives the result directory back when it is dropped.
+/// Gives that folder back when it is dropped.
 pub struct Loan {
     result: File,
     owner: u32,

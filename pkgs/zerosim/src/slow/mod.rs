@@ -4,9 +4,10 @@ mod device;
 pub mod disk;
 pub mod memory;
 
-use std::ops::RangeInclusive;
+use std::fmt;
 use std::time::Duration;
 
+use zerosim_shared::duration;
 use zerosim_shared::size::{MIB, Size, TIB};
 
 use self::device::Delays;
@@ -28,11 +29,19 @@ pub fn arrange(target: &Target, clock: &TargetClock) -> anyhow::Result<Option<Me
     Ok(meter)
 }
 
-fn time(text: &str, range: RangeInclusive<Duration>) -> Result<Duration, String> {
-    let time = humantime::parse_duration(&text.replace(['µ', 'μ'], "u")).ok();
-    let [least, most] = [range.start(), range.end()].map(|&end| humantime::format_duration(end));
-    time.filter(|time| range.contains(time))
-        .ok_or(format!("expected a time with a unit, from {least} to {most}"))
+/// As `KEY=VALUE,...`, without those that have no value.
+fn write_settings(f: &mut fmt::Formatter, settings: &[(&str, Option<String>)]) -> fmt::Result {
+    let given =
+        settings.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?)));
+    f.write_str(&given.collect::<Vec<_>>().join(","))
+}
+
+fn show_time(time: Duration) -> String {
+    duration::show(time).to_string()
+}
+
+fn show_bytes(bytes: u64) -> String {
+    Size(bytes).exactly()
 }
 
 /// In bytes a second.

@@ -1,6 +1,7 @@
 //! Gets one cell its result. That can be asked for any number of times, from anywhere: all that is
 //! known of a cell is in the sweep's directory.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
@@ -10,10 +11,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use super::matrix;
-use super::plan::{Cell, Plan, kernel_digest};
+use super::plan::{Cell, Plan};
+use crate::cli::{EngineChoice, RunArgs};
+use crate::digests::Digester;
+use crate::halt::Halt;
+use crate::install::Install;
+use crate::result::kernel_events::KernelEvent;
 use crate::result::{CONSOLE_LOG, Outcome, RESULT_JSON, settle};
 use crate::run::text::tame;
-use crate::{files, halt::Halt};
+use crate::settings::Engine;
+use crate::{files, preflight};
 
 /// Holds the attempts that gave no answer, and the cells' locks.
 pub const ATTEMPTS: &str = "attempts";
@@ -24,7 +31,35 @@ pub struct Brief {
     pub outcome: Outcome,
     pub message: Option<String>,
     pub time: Time,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    #[serde(default)]
+    pub kernel_events: Vec<KernelEvent>,
+    #[serde(default)]
+    pub clock: Clock,
+    #[serde(default)]
+    pub target: Target,
+    #[serde(default)]
+    pub platform: Platform,
     provenance: Provenance,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Clock {
+    pub verdict: String,
+    pub doubts: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Target {
+    pub kernel: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Platform {
+    pub engine: Option<Engine>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -51,13 +86,49 @@ pub fn answer(dir: &Path, cell: &Cell) -> Option<Brief> {
     })
 }
 
-pub struct Runner<'a> {
-    pub dir: &'a Path,
-    pub plan: &'a Plan,
-    pub halt: &'a Halt,
+/// Where the sweep's directory was when its runs were made.
+pub fn place_when_run(dir: &Path, plan: &Plan) -> Option<PathBuf> {
+    let argv = plan.cells.iter().find_map(|cell| brief(&dir.join(&cell.name)))?.provenance.argv;
+    let out = argv.iter().skip_while(|arg| *arg != "--out").nth(1)?;
+    Path::new(out).parent().map(Into::into)
 }
 
-impl Runner<'_> {
+/// The options that `--engine auto` goes by, or None if the run leaves it nothing to choose.
+fn engine_question(args: &RunArgs) -> Option<Vec<String>> {
+    let is_open = args.platform.engine == EngineChoice::Auto && !args.ground_truth;
+    is_open.then(|| args.platform.to_flags().into_iter().chain(args.lasting.clone()).collect())
+}
+
+pub struct Runner<'a> {
+    dir: &'a Path,
+    plan: &'a Plan,
+    install: &'a Install,
+    halt: &'a Halt,
+    /// This is a node of a cluster, whose own programs may differ from those of the sweep's machine.
+    is_elsewhere: bool,
+    engines: HashMap<Vec<String>, Engine>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        dir: &'a Path,
+        plan: &'a Plan,
+        install: &'a Install,
+        halt: &'a Halt,
+        is_elsewhere: bool,
+    ) -> Self {
+        Self { dir, plan, install, halt, is_elsewhere, engines: HashMap::new() }
+    }
+
+    /// Two engines' times cannot be compared, and `auto` may choose another after a reboot or an
+    /// upgrade. So a sweep stays on the one that it began on.
+    pub fn keep_to_engine_of(&mut self, cell: &Cell, brief: &Brief) {
+        let question = matrix::parse(&cell.args).ok().as_ref().and_then(engine_question);
+        if let Some((question, engine)) = question.zip(brief.platform.engine) {
+            self.engines.entry(question).or_insert(engine);
+        }
+    }
+
     /// Fails if the simulator has given no answer, and is not to be tried again.
     pub fn settle(&self, cell: &Cell, retrying: impl Fn(&str)) -> Result<Brief> {
         let result = self.dir.join(&cell.name);
@@ -120,18 +191,32 @@ impl Runner<'_> {
         Ok(count("failed"))
     }
 
-    fn run(&self, cell: &Cell, result: &Path) -> Result<()> {
-        if let Some(kernel) = matrix::parse(&cell.args)?.kernel {
-            let digest = kernel_digest(&self.plan.folder().join(&kernel));
-            ensure!(
-                digest.ok() == cell.kernel_digest,
-                "{} has changed since the sweep was started; start it again",
-                kernel.display(),
-            );
+    fn check_unchanged(&self, cell: &Cell, args: &RunArgs) -> Result<()> {
+        let folder = self.plan.folder();
+        let kernel = preflight::kernel(args, self.install, folder)?;
+        let now = Digester::new(self.install, folder).of(args, &kernel)?;
+        match now.changed(&cell.digests.clone().unwrap_or_default(), args, self.is_elsewhere) {
+            Some(what) => {
+                bail!("{} has changed since the sweep was started; start it again", tame(&what))
+            }
+            None => Ok(()),
         }
+    }
+
+    fn run(&self, cell: &Cell, result: &Path) -> Result<()> {
+        let args = matrix::parse(&cell.args)?;
+        self.check_unchanged(cell, &args)?;
         let mut complaint = tempfile::tempfile_in(self.dir.join(ATTEMPTS))?;
         let mut command = Command::new(crate::install::program()?);
-        command.args(["run", "--quiet", "--out"]).arg(result).args(&cell.args);
+        command.args(["run", "--quiet", "--out"]).arg(result);
+        let engine = engine_question(&args).and_then(|question| self.engines.get(&question));
+        let mut options = cell.args.iter().take_while(|arg| *arg != "--");
+        let auto = options.position(|option| option.starts_with("--engine="));
+        let mut words = cell.args.clone();
+        if let Some(engine) = engine {
+            words.splice(auto.map_or(0..0, |at| at..at + 1), [format!("--engine={engine}")]);
+        }
+        command.args(words);
         command.current_dir(self.plan.folder()).stdin(Stdio::null()).stdout(Stdio::null());
         let status = self.halt.run(command.stderr(complaint.try_clone()?));
         status.with_context(|| format!("cannot run in {}", self.plan.folder().display()))?;

@@ -3,16 +3,19 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Arg, ArgAction, CommandFactory};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use zerosim_shared::size::{MIB, Size};
 use zerosim_shared::suggest;
 
 use crate::cli::RunArgs;
 use crate::toml_file;
 
 pub const MAX_RUNS: u32 = 10_000;
+/// `sweep.json` spells out the options of each run.
+const MAX_TEXT: u64 = 64 * MIB;
 const MAX_RETRIES: u32 = 100;
 /// The axis that `[arms]` makes.
 pub const ARM: &str = "arm";
@@ -61,7 +64,7 @@ struct Reader {
 
 impl SweepFile {
     pub fn parse(text: &str) -> Result<Self> {
-        let root = DeTable::parse(text).map_err(|error| toml_file::explain(text, &error))?;
+        let root = toml_file::parse(text, "arms", &OWN_KEYS)?;
         let reader = Reader::new(text);
         let mut file = Self { repeats: 1, retries: 2, common: Vec::new(), axes: Vec::new() };
         for (key, line, value) in reader.entries(root.get_ref())? {
@@ -87,6 +90,21 @@ impl SweepFile {
         ensure!(
             runs <= MAX_RUNS.into(),
             "the matrix and its repeats make {runs} runs, and a sweep has at most {MAX_RUNS}"
+        );
+        let bytes = |settings: &[Setting]| -> u128 {
+            settings.iter().flat_map(|setting| &setting.args).map(|arg| arg.len() as u128).sum()
+        };
+        let of_axis = |Axis { choices, .. }: &Axis| {
+            let each = choices.iter().map(|one| bytes(&one.settings) + one.label.len() as u128);
+            each.sum::<u128>() * runs / choices.len() as u128
+        };
+        let total = bytes(&self.common) * runs + self.axes.iter().map(of_axis).sum::<u128>();
+        ensure!(
+            total <= MAX_TEXT.into(),
+            "the options of its {runs} runs come to {}, and a sweep's have at most {}; \
+             put a long command in a script",
+            Size(total as u64),
+            Size(MAX_TEXT),
         );
         Ok(())
     }
@@ -207,7 +225,7 @@ impl Reader {
         );
         let words: Option<Vec<_>> = list(value).iter().map(scalar).collect();
         let words = words.ok_or_else(|| anyhow!("line {line}: {key} takes text or a number"))?;
-        ensure!(!words.concat().contains('\0'), "line {line}: no program can be given a NUL");
+        toml_file::check_text(&words.join(" ")).with_context(|| format!("line {line}"))?;
         let shown = words.join(" ");
         let args = match option.get_action() {
             ArgAction::SetTrue => match shown.trim().to_ascii_lowercase().as_str() {
@@ -256,6 +274,15 @@ mod tests {
     }
 
     #[test]
+    fn an_arms_name_may_have_dots() {
+        let text =
+            "[arms.v6.12]\n[arms.v6]\n[arms.'v5.4']\n[arms.v6.1.5-rc1]\ncpus = 2\n[arms.a.b]";
+        let file = SweepFile::parse(text).unwrap();
+        let arms = file.axes[0].choices.iter().map(|arm| (&*arm.label, arm.settings.len()));
+        assert!(arms.eq([("v6.12", 0), ("v6", 0), ("v5.4", 0), ("v6.1.5-rc1", 1), ("a.b", 0)]));
+    }
+
+    #[test]
     fn mistakes_have_a_line_and_a_suggestion() {
         for (text, message) in [
             ("\n[matrix", "line 2: "),
@@ -283,12 +310,15 @@ mod tests {
             ("network = 'maybe'", "true or false"),
             ("command = []", "the command is empty"),
             ("append = \"\\u0000\"", "NUL"),
+            ("\nappend = '1\u{fffd}s'", "line 2: \"1\u{fffd}s\" is not in UTF-8"),
+            ("[arms.a.matrix]", "line 1: matrix belongs above"),
+            (&format!("repeats = 9999\ncommand = '{:9999}.'", ""), "have at most 64M"),
             (
                 "repeats = 5001\n[matrix]\ncpus = [1, 2]",
                 "10002 runs, and a sweep has at most 10000",
             ),
         ] {
-            let error = SweepFile::parse(text).unwrap_err().to_string();
+            let error = format!("{:#}", SweepFile::parse(text).unwrap_err());
             assert!(error.contains(message), "{text}: {error}");
         }
     }

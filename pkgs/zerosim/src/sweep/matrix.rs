@@ -9,19 +9,18 @@ use clap::error::{ContextKind, ErrorKind};
 use zerosim_shared::suggest;
 
 use super::file::{ARM, Axis, Choice, Setting, SweepFile};
-use super::plan::{Cell, Labels, digest, kernel_digest};
+use super::plan::{Cell, Labels, kernel_digest};
 use crate::cli::RunArgs;
-use crate::limits::{self, Refusal};
-use crate::preflight;
+use crate::digests::Digests;
+use crate::{limits, preflight};
 
 /// These say what is asked. Cells that differ only in other ways are the arms of a comparison.
 const QUESTION: [&str; 5] = ["workload", "command", "memory", "cpus", "nodes"];
 /// Slurm's default `MaxArraySize`.
 const MAX_TASKS: usize = 1000;
-const MAX_SLUG: usize = 60;
 
-/// Refuses what cannot work where the cells are to run.
-pub type Check<'a> = &'a dyn Fn(&RunArgs) -> Result<(), Refusal>;
+/// Refuses what cannot work where the cells are to run. Gives a run's digests, if they are needed.
+pub type Check<'a> = &'a mut dyn FnMut(&RunArgs) -> Result<Option<Digests>>;
 
 /// One choice from each axis, with all that it sets.
 struct Variant<'a> {
@@ -46,17 +45,20 @@ pub fn cells(file: &SweepFile, check: Check) -> Result<Vec<Cell>> {
 
     let mut round = Vec::new();
     for variant in variants(file) {
-        let args = variant.check(check).with_context(|| variant.place())?;
-        round.push(variant.first_cell(args.kernel.map(|path| kernels[&path].clone())));
+        let (args, digests) = variant.check(check).with_context(|| variant.place())?;
+        round.push(Cell {
+            labels: variant.labels.clone(),
+            args: variant.args(),
+            kernel_digest: args.kernel.map(|path| kernels[&path].clone()),
+            digests,
+            ..Cell::default()
+        });
     }
     let mut cells: Vec<_> = (1..=file.repeats)
         .flat_map(|repeat| round.iter().map(move |cell| (repeat, cell)))
-        .map(|(repeat, cell)| Cell {
-            name: format!("{}-{repeat}", cell.name),
-            repeat,
-            ..cell.clone()
-        })
+        .map(|(repeat, cell)| Cell { repeat, ..cell.clone() })
         .collect();
+    cells.iter_mut().for_each(|cell| cell.name = cell.name_with(&cell.identity()));
     number_tasks(&mut cells);
     Ok(cells)
 }
@@ -84,14 +86,14 @@ impl<'a> Variant<'a> {
     }
 
     /// In an order that does not depend on the file's.
-    fn args(&self, without: &str) -> Vec<String> {
-        let mut settings: Vec<_> = self.settings.iter().filter(|s| s.key != without).collect();
+    fn args(&self) -> Vec<String> {
+        let mut settings = self.settings.clone();
         settings.sort_by_key(|setting| (setting.key == "command", &setting.key));
         settings.iter().flat_map(|setting| setting.args.clone()).collect()
     }
 
-    fn check(&self, check: Check) -> Result<RunArgs> {
-        let args = parse(&self.args(""))?;
+    fn check(&self, check: Check) -> Result<(RunArgs, Option<Digests>)> {
+        let args = parse(&self.args())?;
         if args.command.is_empty() && args.workload.is_none() {
             bail!("there is nothing to run; give a workload or a command");
         }
@@ -101,8 +103,7 @@ impl<'a> Variant<'a> {
             limits::MIN_TARGET,
         )?;
         preflight::check_anywhere(&args)?;
-        check(&args)?;
-        Ok(args)
+        check(&args).map(|digests| (args, digests))
     }
 
     /// A refusal may come of any setting, or of several.
@@ -113,28 +114,6 @@ impl<'a> Variant<'a> {
         match &settings.iter().map(place).collect::<Vec<_>>()[..] {
             [] => "line 1".into(),
             places => format!("with {}", places.join(", ")),
-        }
-    }
-
-    /// Its name stands for all that its result depends on. So a change to the file, or a new build
-    /// of a kernel, makes new cells, and leaves the results of the old ones alone.
-    fn first_cell(&self, kernel_digest: Option<String>) -> Cell {
-        let arm = self.labels.iter().find(|(axis, _)| axis == ARM).map(|(_, label)| label);
-        let identity = serde_json::json!([self.args("timeout"), kernel_digest, arm]).to_string();
-        let parts = self.labels.iter().map(|(_, label)| label.rsplit('/').next().unwrap_or(label));
-        let words: Vec<_> = parts
-            .flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'))
-            .map(|word| word.trim_matches('.'))
-            .filter(|word| !word.is_empty())
-            .collect();
-        let slug = if words.is_empty() { "run".into() } else { words.join("-") };
-        Cell {
-            name: format!("{slug:.MAX_SLUG$}-{:.10}", digest(identity.as_bytes())),
-            labels: self.labels.clone(),
-            repeat: 1,
-            task: 0,
-            args: self.args(""),
-            kernel_digest,
         }
     }
 }
@@ -206,7 +185,7 @@ mod tests {
     use super::*;
 
     fn expand(text: &str) -> Result<Vec<Cell>, String> {
-        let cells = SweepFile::parse(text).and_then(|file| cells(&file, &|_| Ok(())));
+        let cells = SweepFile::parse(text).and_then(|file| cells(&file, &mut |_| Ok(None)));
         cells.map_err(|error| format!("{error:#}"))
     }
 
@@ -236,6 +215,9 @@ mod tests {
         let same = "CPUS=2\nrepeats=9\ntimeout='1h'\nworkload='touch'\nmatrix.memory=['1G','2G']";
         assert_eq!(name(same), first);
         assert_ne!(name("workload = 'touch'\ncpus = 4\n[matrix]\nmemory = ['1G']"), first);
+        let digests = Digests { kernel: "1".into(), ..Digests::default() };
+        let cell = Cell { digests: Some(digests), ..Cell::default() };
+        assert_eq!(cell.identity(), "07760ef6aa");
         assert!(name("command = 'ls'\n[arms.'../../a b']").starts_with("a-b-"));
     }
 

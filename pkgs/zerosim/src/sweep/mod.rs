@@ -5,90 +5,108 @@
 
 mod cell;
 mod file;
+mod home;
 mod matrix;
+mod migrate;
+mod notices;
 pub mod plan;
 pub mod progress;
 mod slurm;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use self::cell::ATTEMPTS;
 use self::cell::Runner;
 use self::file::SweepFile;
-use self::plan::{Cell, Plan, SWEEP_JSON};
+use self::home::{COPY, Home, Source};
+use self::migrate::migrate;
+use self::notices::Notices;
+use self::plan::{Cell, Plan};
 use self::progress::{Display, Tally, roughly};
-use crate::cli::{RunArgs, SweepArgs};
+use crate::cli::SweepArgs;
+use crate::digests::Digester;
 use crate::files::{self, Readers};
 use crate::halt::Halt;
 use crate::install::Install;
 use crate::limits::Refusal;
 use crate::machine::Machine;
-use crate::result::{DEFAULT_PARENT, Outcome, status};
+use crate::result::{Outcome, status};
 use crate::run::text::tame;
 use crate::{preflight, queue, toml_file};
 
-/// The sweep file as it was, for whoever is given the directory.
-const COPY: &str = "sweep.toml";
-
 pub fn run(args: &SweepArgs) -> Result<u8> {
-    let stem = args.file.file_stem().unwrap_or_default();
-    let shown = args.out.clone().unwrap_or(Path::new(DEFAULT_PARENT).join(stem));
-    let dir = std::path::absolute(&shown).map_err(Refusal::NoCwd)?;
-    let (machine, install) = (Machine::probe()?, Install::locate()?);
-    // A cluster's nodes are not this machine.
-    let is_elsewhere = args.slurm || args.check;
-    let check = |run: &RunArgs| match is_elsewhere {
-        true => Ok(()),
-        false => preflight::check(run, &machine, &install).map(drop),
-    };
+    let cwd = std::env::current_dir().map_err(Refusal::NoCwd)?;
+    let install = Install::locate()?;
     let (mut plan, text) =
-        read(&args.file, &check).map_err(|error| Refusal::Settings(args.file.clone(), error))?;
+        read(args, &install).map_err(|error| Refusal::Settings(args.file.clone(), error))?;
     if args.check {
         return Ok(0);
-    }
-    if args.dry_run {
-        return list(&dir, &plan).map(|()| 0);
     }
     if args.slurm {
         slurm::check()?;
     }
     let spool = args.queue.then(queue::Spool::open).transpose()?;
+
+    let lock = (!args.dry_run).then(|| home::lock(&cwd, args.out.as_deref()));
+    let stem = args.file.file_stem().unwrap_or_default().to_string_lossy();
+    let source = Source { path: &plan.file, text: &text };
+    let Home { shown, dir, plan: stored } = home::find(&cwd, args.out.as_deref(), &stem, &source)?;
+    if let Some(mut stored) = stored {
+        migrate(&mut stored, &dir, plan.folder(), &install);
+        plan.succeed(stored);
+    }
+    if args.dry_run {
+        return list(&dir, &plan).map(|()| 0);
+    }
     save(&mut plan, &text, &dir).map_err(|error| Refusal::Settings(shown.clone(), error))?;
+    drop(lock);
 
     let status = match spool {
         Some(spool) => queue::add(&spool, &dir).map(|()| 0),
         None if args.slurm => slurm::submit(&dir, &plan, &args.sbatch_options).map(|()| 0),
         None => drive(&dir, None, &Halt::on_signals()?),
     };
-    let _ = writeln!(io::stderr(), "0sim: results  {}", shown.display());
+    say!("0sim: results  {}", shown.display());
     status
 }
 
 /// Enters the file's folder, from which its paths start.
-fn read(path: &Path, check: matrix::Check) -> Result<(Plan, String)> {
-    let text = toml_file::read_text(path)?;
+fn read(args: &SweepArgs, install: &Install) -> Result<(Plan, String)> {
+    let text = toml_file::read_text(&args.file)?;
     let file = SweepFile::parse(&text)?;
-    let path: PathBuf = path.canonicalize()?;
+    let path = args.file.canonicalize()?;
     ensure!(path.to_str().is_some(), "its path is not in UTF-8");
-    let (format, retries) = (plan::FORMAT, file.retries);
-    let mut plan = Plan { format, file: path, round: 1, retries, cells: Vec::new() };
+    let mut plan = Plan {
+        format: plan::FORMAT,
+        file: path,
+        round: 1,
+        retries: file.retries,
+        ..Plan::default()
+    };
     std::env::set_current_dir(plan.folder())?;
-    plan.cells = matrix::cells(&file, check)?;
+
+    let (machine, here) = (Machine::probe()?, Path::new(""));
+    let mut digester = Digester::new(install, here);
+    plan.cells = matrix::cells(&file, &mut |run| {
+        let kernel = match (args.check, args.slurm) {
+            (true, _) => return Ok(None),
+            // A cluster's nodes are not this machine.
+            (_, true) => preflight::kernel(run, install, here)?,
+            _ => preflight::check(run, &machine, install)?.target.kernel,
+        };
+        digester.of(run, &kernel).map(Some)
+    })?;
     Ok((plan, text))
 }
 
 fn save(plan: &mut Plan, text: &str, dir: &Path) -> Result<()> {
-    ensure!(dir.to_str().is_some(), "its path is not in UTF-8");
-    if dir.join(SWEEP_JSON).exists() {
-        plan.round += Plan::read(dir).map_err(|e| anyhow!("{e:#}; choose another --out"))?.round;
-    } else if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
-        return Err(anyhow!("it is not empty, and not a sweep's directory; choose another --out"));
-    }
+    let real = std::fs::create_dir_all(dir).and_then(|()| dir.canonicalize());
+    let real = plan.dir.insert(real.context("cannot write there; choose another --out")?).clone();
     plan.save(dir).context("cannot write there; choose another --out")?;
-    if plan.file != dir.canonicalize()?.join(COPY) {
+    if plan.file != real.join(COPY) {
         files::publish(&dir.join(COPY), text, Readers::AsUmaskSays)?;
     }
     Ok(())
@@ -101,16 +119,27 @@ fn list(dir: &Path, plan: &Plan) -> Result<()> {
         let args = shlex::try_join(cell.args.iter().map(String::as_str))?;
         writeln!(stdout, "0sim run {args} # {}", cell.name)?;
     }
-    eprintln!("0sim: {} of {} runs are missing", missing.len(), tally.total);
+    say!("0sim: {} of {} runs are missing", missing.len(), tally.total);
     Ok(())
 }
 
 /// Runs the missing cells of a saved plan, or those of one task.
 pub fn drive(dir: &Path, task: Option<usize>, halt: &Halt) -> Result<u8> {
-    let plan = Plan::read(dir)?;
+    let (mut plan, install) = (Plan::read(dir)?, Install::locate()?);
+    let folder = plan.folder().to_owned();
+    if migrate(&mut plan, dir, &folder, &install) {
+        plan.save(dir)?;
+    }
     let is_ours = |cell: &&Cell| task.is_none_or(|task| cell.task == task);
     let (mut tally, missing) = Tally::of(dir, plan.cells.iter().filter(is_ours));
-    let (runner, display) = (Runner { dir, plan: &plan, halt }, Display::start());
+    let mut runner = Runner::new(dir, &plan, &install, halt, task.is_some());
+    let (display, mut notices) = (Display::start(), Notices::default());
+    for cell in plan.cells.iter().filter(is_ours) {
+        if let Some(brief) = cell::answer(dir, cell) {
+            runner.keep_to_engine_of(cell, &brief);
+            notices.of(cell, &brief).iter().for_each(|line| display.say(line));
+        }
+    }
 
     for (cell, number) in missing.into_iter().zip(tally.done + 1..) {
         display.running(cell, number, &tally);
@@ -120,7 +149,7 @@ pub fn drive(dir: &Path, task: Option<usize>, halt: &Halt) -> Result<u8> {
             break;
         }
         tally.add(cell, answer.as_ref().ok());
-        display.say(&match answer {
+        display.say(&match &answer {
             Ok(brief) if brief.outcome == Outcome::Ok => {
                 format!("{cell}: ok in {}", roughly(brief.time.wall_s))
             }
@@ -130,6 +159,10 @@ pub fn drive(dir: &Path, task: Option<usize>, halt: &Halt) -> Result<u8> {
             }
             Err(error) => format!("{cell}: no result: {error:#}"),
         });
+        if let Ok(brief) = answer {
+            runner.keep_to_engine_of(cell, &brief);
+            notices.of(cell, &brief).iter().for_each(|line| display.say(line));
+        }
     }
     display.close();
 
@@ -141,7 +174,7 @@ pub fn drive(dir: &Path, task: Option<usize>, halt: &Halt) -> Result<u8> {
     if done < total {
         summary += &format!(", {} missing; run the sweep again for those", total - done);
     }
-    display.say(&summary);
+    notices.summary().iter().chain([&summary]).for_each(|line| display.say(line));
     Ok(match done < total {
         true if halt.is_asked() => status::INTERRUPTED,
         true => status::SIMULATOR,

@@ -108,14 +108,8 @@ mod tests {
 
     #[test]
     fn time_left_goes_by_each_variants_own_runs() {
-        let cell = |size: &str| Cell {
-            name: String::new(),
-            labels: vec![("memory".into(), size.into())],
-            repeat: 1,
-            task: 0,
-            args: Vec::new(),
-            kernel_digest: None,
-        };
+        let cell =
+            |size: &str| Cell { labels: vec![("memory".into(), size.into())], ..Cell::default() };
         let took = |wall_s: f64| -> Brief {
             let record = serde_json::json!({
                 "outcome": "ok", "time": { "wall_s": wall_s }, "provenance": { "argv": [] },

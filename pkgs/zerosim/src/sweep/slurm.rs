@@ -30,7 +30,7 @@ pub fn submit(dir: &Path, plan: &Plan, options: &[OsString]) -> Result<()> {
     let (tally, missing) = Tally::of(dir, plan.cells.iter());
     let tasks: BTreeSet<_> = missing.iter().map(|cell| cell.task).collect();
     if tasks.is_empty() {
-        eprintln!("0sim: all {} runs are done", tally.total);
+        say!("0sim: all {} runs are done", tally.total);
         return Ok(());
     }
     let script = dir.join("slurm.sh");
@@ -42,6 +42,6 @@ pub fn submit(dir: &Path, plan: &Plan, options: &[OsString]) -> Result<()> {
     sbatch.args(["--output=/dev/null", &format!("--array={}", list.join(","))]).args(options);
     let job = call(sbatch.arg(script).arg(crate::install::program()?).arg(dir))?;
     let job = job.trim().split(';').next().unwrap_or_default();
-    eprintln!("0sim: {} runs, in {} tasks; see squeue --job {job}", missing.len(), tasks.len());
+    say!("0sim: {} runs, in {} tasks; see squeue --job {job}", missing.len(), tasks.len());
     Ok(writeln!(std::io::stdout(), "{job}")?)
 }

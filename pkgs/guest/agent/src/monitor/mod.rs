@@ -1,17 +1,15 @@
-//! Samples files of `/proc` into the result directory, from the command's start to its end.
+//! Samples files of `/proc` for the result, from the command's start to its end.
 //!
 //! A monitor is a bystander: one that fails says so once, and the run goes on without it.
 
 mod table;
 
-use std::fs::File;
-use std::io::Write;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use zerosim_shared::agent::{FromAgent, FromJob, Job, MAIN_JOB, RESULT_DIR};
+use zerosim_shared::agent::{FromAgent, FromJob, Job, MAIN_JOB};
 use zerosim_shared::channel::Sender;
 use zerosim_shared::monitor::{Monitor, Source};
 
@@ -29,13 +27,14 @@ impl Monitors {
     pub fn start(monitors: &[Monitor], job: &Job, platform: &Sender<FromAgent>) -> Self {
         let line_end = if job.terminal.is_some() { "\r\n" } else { "\n" };
         let start = |&Monitor { source, interval }: &Monitor| {
+            let log = Log::create(source, platform.clone());
             let platform = platform.clone();
             let complain = move |error: anyhow::Error| {
                 let line =
                     format!("0sim: the {} monitor stops: {error:#}{line_end}", source.name());
                 let _ = platform.send(&FromAgent::Job(MAIN_JOB, FromJob::Stderr(line.into())));
             };
-            let log = Log::create(source).map_err(&complain).ok()?;
+            let log = log.map_err(&complain).ok()?;
             let (running, ended) = mpsc::channel();
             Some((
                 running,
@@ -57,19 +56,17 @@ impl Monitors {
 struct Log {
     source: Source,
     header: String,
-    file: File,
+    platform: Sender<FromAgent>,
     /// Whole rows, so that a target which dies leaves no half of one.
     unwritten: String,
     started: Duration,
 }
 
 impl Log {
-    fn create(source: Source) -> Result<Self> {
+    fn create(source: Source, platform: Sender<FromAgent>) -> Result<Self> {
         let (started, table) = (uptime(), Table::read(source)?);
-        let path = format!("{RESULT_DIR}/{}.csv", source.name());
-        let file = File::create(&path).with_context(|| format!("cannot create {path}"))?;
         let unwritten = format!("time_ns,{}\n{}", table.header, table.rows_at(started));
-        let mut log = Self { source, header: table.header, file, unwritten, started };
+        let mut log = Self { source, header: table.header, platform, unwritten, started };
         log.write()?;
         Ok(log)
     }
@@ -93,9 +90,8 @@ impl Log {
     }
 
     fn write(&mut self) -> Result<()> {
-        self.file.write_all(self.unwritten.as_bytes()).context("cannot write its samples")?;
-        self.unwritten.clear();
-        Ok(())
+        let rows = FromAgent::Samples(self.source, std::mem::take(&mut self.unwritten));
+        self.platform.send(&rows).context("cannot send its samples")
     }
 }
 

@@ -14,9 +14,9 @@ const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 
 pub type Advice = (Range<u64>, i32);
 
-/// Whether the call would fill memory before the kernel knows which pages to use.
+/// Whether the call would fill memory before the kernel knows which pages to use, if it maps no file.
 pub fn fills_too_early(call: &Registers) -> bool {
-    let flags = (libc::MAP_POPULATE | libc::MAP_ANONYMOUS | libc::MAP_PRIVATE) as u64;
+    let flags = (libc::MAP_POPULATE | libc::MAP_PRIVATE) as u64;
     call.orig_rax == libc::SYS_mmap as u64
         && call.r10 & flags == flags
         && call.rdx & libc::PROT_WRITE as u64 != 0
@@ -42,7 +42,7 @@ pub fn plan(
         all.extend(small.into_iter().map(|range| (range, libc::MADV_NOHUGEPAGE)));
     }
 
-    if call.is_some_and(fills_too_early) {
+    if mapping.is_anonymous && call.is_some_and(fills_too_early) {
         all.push((mapping.range.clone(), libc::MADV_POPULATE_WRITE));
     }
     if mapping.fills_by_writing() {

@@ -1,7 +1,9 @@
 //! Where a process's sections are, and which mapping a call has made.
 
+use std::fs::{self, Metadata};
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use libc::user_regs_struct as Registers;
 use zerosim_cbmm::profile::Section;
@@ -11,6 +13,7 @@ use super::thread::Thread;
 use crate::mapping::Mapping;
 
 const MAX_ERRNO: u64 = 4095;
+const DEV_ZERO: u64 = libc::makedev(1, 5);
 
 pub struct Layout {
     code: Range<u64>,
@@ -76,12 +79,18 @@ impl Layout {
             _ if result >= MAX_ERRNO.wrapping_neg() => None,
             libc::SYS_mmap => {
                 let (prot, flags, fd) = (call.rdx as i32, call.r10 as i32, call.r8 as i32);
-                Some(Mapping { prot, flags, fd, off: call.r9, ..made(call.rsi) })
+                let is_anonymous = maps_no_file(thread, call);
+                Some(Mapping { prot, flags, fd, off: call.r9, is_anonymous, ..made(call.rsi) })
             }
             libc::SYS_mremap => {
                 let mut all = areas(thread)?.into_iter().map(|area| area.mapping);
                 let found = all.find(|mapping| mapping.range.contains(&result));
-                found.map(|Mapping { prot, flags, .. }| Mapping { prot, flags, ..made(call.rdx) })
+                found.map(|Mapping { prot, flags, is_anonymous, .. }| Mapping {
+                    prot,
+                    flags,
+                    is_anonymous,
+                    ..made(call.rdx)
+                })
             }
             _ => {
                 let new = self.heap.end..whole_pages(result);
@@ -90,6 +99,13 @@ impl Layout {
             }
         })
     }
+}
+
+/// For a call of mmap().
+pub fn maps_no_file(thread: Thread, call: &Registers) -> bool {
+    let is_zero = |file: Metadata| file.file_type().is_char_device() && file.rdev() == DEV_ZERO;
+    call.r10 & libc::MAP_ANONYMOUS as u64 != 0
+        || fs::metadata(format!("/proc/{}/fd/{}", thread.0, call.r8 as i32)).is_ok_and(is_zero)
 }
 
 fn whole_pages(bytes: u64) -> u64 {
@@ -114,6 +130,7 @@ fn area(line: &str) -> Option<Area> {
         prot: bit('r', libc::PROT_READ) | bit('w', libc::PROT_WRITE) | bit('x', libc::PROT_EXEC),
         flags: bit('s', libc::MAP_SHARED) | bit('p', libc::MAP_PRIVATE) | anonymous,
         off: hex(off)?,
+        is_anonymous: anonymous != 0 || name.first() == Some(&"/dev/zero"),
         ..Mapping::anonymous(Section::Mmap, hex(start)?..hex(end)?, 0)
     };
     Some(Area { mapping, name: name.join(" ") })

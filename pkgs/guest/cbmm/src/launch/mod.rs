@@ -157,7 +157,7 @@ impl Tracer<'_> {
         }
         self.layout(thread)?;
         self.busy.insert(thread, Busy::Mapping(given));
-        if advice::fills_too_early(&given) {
+        if advice::fills_too_early(&given) && layout::maps_no_file(thread, &given) {
             let r10 = given.r10 & !(libc::MAP_POPULATE as u64);
             thread.set_registers(&Registers { r10, ..given })?;
         }

@@ -1,5 +1,8 @@
 //! A profile in CBMM's format: lines of `POLICY,SECTION,BENEFIT[,QUANTITY,OP,VALUE]...`.
 
+mod number;
+mod rows;
+
 use std::cmp::Ordering;
 use std::fs::File;
 use std::io::Read;
@@ -8,6 +11,9 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use zerosim_shared::size::{MIB, Size};
 use zerosim_shared::suggest;
+
+use self::number::Number;
+use self::rows::Row;
 
 const MAX_BYTES: u64 = 4 * MIB;
 
@@ -43,6 +49,10 @@ pub trait Word: Copy + PartialEq + 'static {
 
     fn word(self) -> &'static str {
         Self::ALL.iter().find(|(_, value)| *value == self).expect("each has a word").0
+    }
+
+    fn named(text: &str) -> Option<Self> {
+        Self::ALL.iter().find(|(word, _)| *word == text).map(|&(_, value)| value)
     }
 }
 
@@ -112,38 +122,39 @@ pub fn read(path: &Path) -> Result<Vec<Rule>> {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Rule>, Mistake> {
-    let text = text.to_lowercase().replace("\r\n", "\n");
-    let rows = text.split(['\n', '\r']).zip(1..).map(|(text, line)| Row::new(text, line));
-    rows.filter(|row| !row.fields.is_empty()).map(Row::rule).collect()
+    let mut rows = rows::split(text).into_iter().peekable();
+    rows.next_if(is_header);
+    rows.map(|Row { line, fields }| Reader { line, fields, taken: 0 }.rule()).collect()
 }
 
-struct Row<'a> {
+/// It names the first three columns, and so none of them holds what a rule would have there.
+fn is_header(row: &Row) -> bool {
+    let [policy, section, benefit, ..] = &row.fields[..] else { return false };
+    let is_name = |field: &&String| field.starts_with(char::is_alphabetic);
+    [policy, section, benefit].iter().all(is_name)
+        && Policy::named(policy).is_none()
+        && Section::named(section).is_none()
+}
+
+struct Reader {
     line: usize,
-    fields: Vec<&'a str>,
+    fields: Vec<String>,
     taken: usize,
 }
 
-impl<'a> Row<'a> {
-    /// A spreadsheet may quote fields, use another separator, and pad short rows.
-    fn new(text: &'a str, line: usize) -> Self {
-        let unquoted = |field: &'a str| field.strip_prefix('"')?.strip_suffix('"');
-        let text = text.split('#').next().unwrap_or_default().trim();
-        let fields = text.split(if text.contains([',', ';']) { &[',', ';'][..] } else { &['\t'] });
-        let fields = fields.map(str::trim).map(|field| unquoted(field).unwrap_or(field).trim());
-        let mut fields: Vec<_> = fields.collect();
-        while fields.last() == Some(&"") {
-            fields.pop();
-        }
-        Self { line, fields, taken: 0 }
-    }
-
+impl Reader {
     fn rule(mut self) -> Result<Rule, Mistake> {
-        let (policy, section, benefit) = (self.word()?, self.word()?, self.number()?);
+        let (policy, section, benefit) = (self.word()?, self.word()?, self.number()?.value);
         let benefit =
             benefit.try_into().map_err(|_| self.mistake("a benefit cannot be negative".into()))?;
         let mut conditions = Vec::new();
         while self.taken < self.fields.len() {
-            let (quantity, order, value) = (self.word()?, self.word()?, self.number()?);
+            let (quantity, order) = (self.word()?, self.word()?);
+            let Number { value, is_rounded } = self.number()?;
+            if is_rounded {
+                let reason = "a spreadsheet may have rounded this; save it with all its digits";
+                return Err(self.mistake(reason.into()));
+            }
             conditions.push(Condition { quantity, order, value });
         }
         Ok(Rule { line: self.line, policy, section, benefit, conditions })
@@ -153,26 +164,31 @@ impl<'a> Row<'a> {
         Mistake { line: self.line, column: self.taken, reason }
     }
 
-    fn field(&mut self, kind: &str) -> Result<&'a str, Mistake> {
+    fn field(&mut self, kind: &str) -> Result<String, Mistake> {
         self.taken += 1;
-        let field = self.fields.get(self.taken - 1).copied().filter(|field| !field.is_empty());
-        field.ok_or_else(|| self.mistake(format!("{kind} is missing")))
+        match self.fields.get(self.taken - 1).filter(|field| !field.is_empty()) {
+            None => Err(self.mistake(format!("{kind} is missing"))),
+            Some(field) if field.starts_with('#') => Err(self.mistake(format!(
+                "{:?} is a spreadsheet's error; a comment has a space after its #",
+                short(field).to_uppercase()
+            ))),
+            Some(field) => Ok(field.clone()),
+        }
     }
 
     fn word<T: Word>(&mut self) -> Result<T, Mistake> {
         let field = self.field(T::KIND)?;
-        let found = T::ALL.iter().find(|(word, _)| *word == field);
-        found.map(|&(_, value)| value).ok_or_else(|| {
+        T::named(&field).ok_or_else(|| {
             let words: Vec<_> = T::ALL.iter().map(|(word, _)| *word).collect();
-            let hint = suggest::or_list(field, "there are", &words);
-            self.mistake(format!("{:?} is not {}{hint}", short(field), T::KIND))
+            let hint = suggest::or_list(&field, "there are", &words);
+            self.mistake(format!("{:?} is not {}{hint}", short(&field), T::KIND))
         })
     }
 
-    fn number(&mut self) -> Result<i128, Mistake> {
+    fn number(&mut self) -> Result<Number, Mistake> {
         let field = self.field("a number")?;
-        c_number(field).ok_or_else(|| {
-            let field = short(field);
+        number::parse(&field).ok_or_else(|| {
+            let field = short(&field);
             self.mistake(format!("{field:?} is not a 64-bit whole number, such as 4096 or 0x1000"))
         })
     }
@@ -180,15 +196,6 @@ impl<'a> Row<'a> {
 
 fn short(field: &str) -> String {
     field.chars().take(40).collect()
-}
-
-fn c_number(text: &str) -> Option<i128> {
-    let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
-    let (digits, radix) = match text.strip_prefix("0x") {
-        Some(digits) => (digits, 16),
-        None => (text, if text.starts_with('0') { 8 } else { 10 }),
-    };
-    u64::from_str_radix(digits, radix).ok().map(|number| sign * i128::from(number))
 }
 
 #[cfg(test)]
@@ -218,6 +225,21 @@ mod tests {
     }
 
     #[test]
+    fn a_header_and_comments_are_passed_over() {
+        for start in [
+            "Policy,Section,Benefit (cycles),,\n",
+            "sep=,\n# by hand\ntype,where,gain\n",
+            "\"# tuned for mcf, second try\",,\n",
+            "\"# a cell\nof \"\"two\"\" lines\",,\n",
+            "#huge,heap,1\n#####\n#TODO\n#Really?\n",
+        ] {
+            let rules = parse(&format!("{start}huge,mmap,1.49E+09,len,>,2E+06,\"# why\"")).unwrap();
+            let [Rule { benefit, conditions, .. }] = &rules[..] else { panic!("{start}") };
+            assert_eq!((*benefit, conditions[0].value), (1_490_000_000, 2_000_000), "{start}");
+        }
+    }
+
+    #[test]
     fn a_mistake_has_its_line_and_column() {
         for (text, message) in [
             (
@@ -227,7 +249,14 @@ mod tests {
             ("huge,stack,1", "line 1, column 2: \"stack\" is not a section; there are code,"),
             ("huge,heap", "line 1, column 3: a number is missing"),
             ("huge,heap,-1", "line 1, column 3: a benefit cannot be negative"),
-            ("huge,heap,1.49E+09", "line 1, column 3: \"1.49e+09\" is not a 64-bit whole number"),
+            ("huge,heap,1.5", "line 1, column 3: \"1.5\" is not a 64-bit whole number"),
+            ("huge,heap,1,addr,>,1.40737E+14", "line 1, column 6: a spreadsheet may have rounded"),
+            ("huge,heap,1\n#REF!,mmap,1", "line 2, column 1: \"#REF!\" is a spreadsheet's error"),
+            ("#REF!,#REF!,#REF!", "line 1, column 1: \"#REF!\" is a spreadsheet's error"),
+            ("huge,heap,1,\"#N/A\",>,1", "line 1, column 4: \"#N/A\" is a spreadsheet's error"),
+            ("huge;heap;#DIV/0!", "line 1, column 3: \"#DIV/0!\" is a spreadsheet's error"),
+            ("huge,heap,1\npolicy,section,benefit", "line 2, column 1: \"policy\" is not a"),
+            ("\"# no end\nhuge,heap,1", "line 1, column 1: "),
             ("huge,heap,1,,>,1", "line 1, column 4: a quantity is missing"),
             ("huge,heap,1,addr,>=,1", "line 1, column 5: \">=\" is not an operator"),
             ("huge,heap,1,addr,>,0x10000000000000000", "line 1, column 6: "),

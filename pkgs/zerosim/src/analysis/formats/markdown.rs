@@ -11,7 +11,7 @@ pub fn render(comparisons: &[Comparison], alpha: f64) -> String {
         if !comparison.labels.is_empty() {
             lines.push(format!("### {}\n", escape(&describe(&comparison.labels))));
         }
-        lines.extend(comparison.sides().map(|side| format!("- {}", escape(&side))));
+        lines.extend(comparison.preamble().iter().map(|line| format!("- {}", escape(line))));
         lines.extend([String::new(), row(HEADINGS.map(Into::into)), "|---|--:|--:|---|".into()]);
         lines.extend(comparison.rows.iter().map(|each| row(each.cells())));
         lines.push(String::new());

@@ -25,8 +25,14 @@ pub fn render(format: TableFormat, comparisons: &[Comparison], alpha: f64) -> Re
 }
 
 impl Comparison {
-    /// What A and B are.
-    pub fn sides(&self) -> [String; 2] {
+    /// What A and B are, what they ran, and how else they differ.
+    pub fn preamble(&self) -> Vec<String> {
+        let facts = self.facts.iter().map(|(name, fact)| fact.line(name));
+        let note = self.baseline_note.iter().map(|note| note.replace(char::is_control, " "));
+        self.sides().into_iter().chain(note).chain(facts).collect()
+    }
+
+    fn sides(&self) -> [String; 2] {
         let most = |side: fn(&Row) -> usize| self.rows.iter().map(side).max().unwrap_or(0);
         [("A", &self.a, most(|row| row.a.runs)), ("B", &self.b, most(|row| row.b.runs))].map(
             |(side, name, runs)| {

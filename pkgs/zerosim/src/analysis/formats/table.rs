@@ -12,7 +12,7 @@ pub fn render(comparisons: &[Comparison], alpha: f64) -> String {
     let mut lines = Vec::new();
     for comparison in comparisons {
         lines.extend(Some(describe(&comparison.labels)).filter(|text| !text.is_empty()));
-        lines.extend(comparison.sides());
+        lines.extend(comparison.preamble());
         lines.extend(row(HEADINGS.map(Into::into)));
         lines.extend(comparison.rows.iter().flat_map(|each| row(each.cells())));
         lines.push(String::new());

@@ -53,7 +53,7 @@ impl Digest {
         let mut digest = Self { labels: labels.clone(), ..Self::default() };
         let mut tallies = BTreeMap::new();
         for run in runs {
-            for (index, path) in samples::files_of(&run.dir).iter().enumerate() {
+            for (index, path) in samples::files_of(run).iter().enumerate() {
                 let name = tame(&path.file_stem().unwrap_or_default().to_string_lossy());
                 let name = name.replace('\n', " ");
                 let place = format!("{}/{name}.csv", run.name);

@@ -23,21 +23,22 @@ use crate::limits::Refusal;
 const PREFIX: &str = "plot-";
 
 pub fn run(args: &ReportArgs) -> Result<()> {
-    let Runs { runs, mut left_out } = Runs::load(&args.dir)?;
+    let found = Runs::load(&args.dir)?;
+    let (runs, mut left_out) = (&found.runs, found.left_out.clone());
     let out = args.out.clone().unwrap_or(args.dir.join("report"));
     fs::create_dir_all(&out).map_err(|error| Refusal::OutUnusable(out.clone(), error))?;
 
     let mut leave_out = |name: String, why: String| {
-        let _ = writeln!(io::stderr(), "0sim: left out {name}: {why}");
+        say!("0sim: left out {name}: {why}");
         left_out.push((name, why));
     };
-    let variants = runs::group(&runs, |run| &run.labels);
+    let variants = runs::group(runs, |run| &run.labels);
     let digests = variants.iter().map(|(labels, runs)| Digest::of(labels, runs, &mut leave_out));
     let digests: Vec<_> = digests.collect();
 
     let (mut flags, mut charts) = (Vec::new(), Vec::new());
-    for metric in runs::main_metrics(&runs).iter().take(plots::MAX_METRICS) {
-        let curves = growth::curves(metric, &runs);
+    for metric in runs::main_metrics(runs).iter().take(plots::MAX_METRICS) {
+        let curves = growth::curves(metric, runs);
         flags.extend(
             curves.iter().filter_map(|(labels, curve)| growth::flag(metric, labels, curve)),
         );
@@ -52,18 +53,18 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     }
 
     // Sizes are there to be plotted, not to be told apart.
-    let axis = compare::default_axis(&runs).filter(|axis| *axis != "memory");
+    let axis = compare::default_axis(runs).filter(|axis| *axis != "memory");
     let method = Method { metrics: &[], alpha: ALPHA };
     let page = Page {
         title: &runs::name_within(&args.dir, &args.dir),
-        runs: &runs,
+        runs,
         left_out: &left_out,
         flags: &flags,
-        comparisons: &axis.map(|axis| method.along(axis, &runs)).unwrap_or_default(),
+        comparisons: &axis.map(|axis| method.along(axis, &found)).unwrap_or_default(),
         plots: &plots,
     };
     write(&out, &page).with_context(|| format!("cannot write in {}", out.display()))?;
-    flags.iter().for_each(|flag| eprintln!("0sim: {flag}"));
+    flags.iter().for_each(|flag| say!("0sim: {flag}"));
     Ok(writeln!(io::stdout(), "{}", out.join("index.html").display())?)
 }
 

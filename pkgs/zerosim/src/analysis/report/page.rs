@@ -3,12 +3,15 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::analysis::compare::{Comparison, Verdict};
+use crate::analysis::facts::{self, ALWAYS};
 use crate::analysis::formats::{HEADINGS, notes};
 use crate::analysis::runs::{self, Run};
 use crate::analysis::units;
 use crate::cli::ALPHA;
+use crate::run::text::tame;
 use crate::sweep::plan::describe;
 
+const MAX_EVENTS: usize = 200;
 const COLUMNS: [(&str, &str); 4] = [
     ("Target time", "time.target_s"),
     ("Wall time", "time.wall_s"),
@@ -44,7 +47,9 @@ impl Page<'_> {
                 body {
                     h1 { (self.title) }
                     p { "Runs: " (outcomes.collect::<Vec<_>>().join(", ")) ". Times are the target's." }
+                    (self.what_ran())
                     (self.warnings())
+                    (self.kernel_events())
                     @if !self.plots.is_empty() {
                         h2 { "Plots" }
                         div.plots {
@@ -66,16 +71,52 @@ impl Page<'_> {
         page.into_string()
     }
 
-    fn warnings(&self) -> Markup {
-        let mut doubts = indexmap::IndexMap::<_, usize>::new();
-        for doubt in self.runs.iter().flat_map(|run| &run.doubts) {
-            *doubts.entry(doubt).or_default() += 1;
+    fn what_ran(&self) -> Markup {
+        let kinds = runs::group(self.runs, |run| ALWAYS.map(|name| facts::basic(run, name)));
+        html! {
+            div.wide { table {
+                tr { th.figure { "Runs" } th { "Engine" } th { "Kernel" } th { "Command" } th { "Verdict" } }
+                @for (facts, runs) in &kinds {
+                    tr { td.figure { (runs.len()) } @for fact in facts { td { (fact) } } }
+                }
+            } }
         }
-        doubts.sort_by(|_, a, _, b| b.cmp(a));
+    }
+
+    /// Each text that some runs have, with how many do. The commonest come first.
+    fn commonest(&self, texts: fn(&Run) -> &[String]) -> Vec<(&String, usize)> {
+        let mut counts = indexmap::IndexMap::<_, usize>::new();
+        self.runs.iter().flat_map(texts).for_each(|text| *counts.entry(text).or_default() += 1);
+        counts.sorted_by(|_, a, _, b| b.cmp(a)).take(10).collect()
+    }
+
+    fn kernel_events(&self) -> Markup {
+        let events =
+            self.runs.iter().flat_map(|run| std::iter::repeat(run).zip(&run.kernel_events));
+        let events: Vec<_> = events.collect();
+        html! {
+            @if !events.is_empty() { h2 { "Kernel events" } }
+            @for (run, event) in events.iter().take(MAX_EVENTS) {
+                details {
+                    summary.bad {
+                        (run.name) ": " (event)
+                        @if event.count > 1 { ", and " (event.count - 1) " more" }
+                    }
+                    pre { (tame(event.trace.as_deref().unwrap_or("The kernel printed no trace."))) }
+                }
+            }
+            @if events.len() > MAX_EVENTS { p.note { "The rest are in each run's result.json." } }
+        }
+    }
+
+    fn warnings(&self) -> Markup {
         html! {
             @for flag in self.flags { p.flag { (flag) } }
-            @for (doubt, count) in doubts.iter().take(5) {
+            @for (doubt, count) in self.commonest(|run| &run.doubts) {
                 p.doubt { "Doubtful in " (count) " of " (self.runs.len()) ": " (doubt) }
+            }
+            @for (warning, count) in self.commonest(|run| &run.warnings) {
+                p.doubt { "Warning in " (count) " of " (self.runs.len()) ": " (warning) }
             }
             @for (name, why) in self.left_out { p.doubt { "Left out " (name) ": " (why) } }
         }
@@ -85,7 +126,7 @@ impl Page<'_> {
         html! {
             div.wide { table {
                 tr {
-                    th { "Result" } th { "Outcome" }
+                    th { "Result" } th { "Outcome" } th { "Verdict" }
                     @for (heading, _) in COLUMNS { th.figure { (heading) } }
                 }
                 @for run in self.runs {
@@ -95,6 +136,7 @@ impl Page<'_> {
                             (run.outcome)
                             @if let Some(message) = &run.message { div.note { (message) } }
                         }
+                        td { (facts::basic(run, "verdict")) }
                         @for (_, name) in COLUMNS {
                             td.figure {
                                 @if let Some(&value) = run.figures.get(name) { (units::show(name, value)) }
@@ -111,7 +153,7 @@ fn table(comparison: &Comparison) -> Markup {
     let is_figure = |column| matches!(column, 1 | 2);
     html! {
         @if !comparison.labels.is_empty() { h3 { (describe(&comparison.labels)) } }
-        p { @for side in comparison.sides() { (side) br; } }
+        p { @for side in comparison.preamble() { (side) br; } }
         div.wide { table {
             tr { @for (at, heading) in HEADINGS.iter().enumerate() { th.figure[is_figure(at)] { (heading) } } }
             @for row in &comparison.rows {

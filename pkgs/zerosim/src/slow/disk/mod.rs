@@ -10,12 +10,13 @@ use std::os::unix::net::UnixStream;
 use std::str::FromStr;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, thread};
+use std::{fmt, io, thread};
 
 use serde::{Deserialize, Serialize};
+use zerosim_shared::duration::parse_within;
 use zerosim_shared::settings::{Settings, SettingsError};
 
-use super::{bandwidth, device, time};
+use super::{bandwidth, device, show_bytes, show_time, write_settings};
 use crate::clock::TargetClock;
 
 /// Linux gives up on a request after 30 seconds, and a queue may hold many.
@@ -33,9 +34,17 @@ impl FromStr for SlowDisk {
     fn from_str(text: &str) -> Result<Self, SettingsError> {
         let text = text.to_lowercase();
         let mut settings = Settings::parse(&text)?;
-        let latency = settings.take("latency", |text| time(text, Duration::ZERO..=MAX_LATENCY))?;
+        let latency =
+            settings.take("latency", |text| parse_within(text, Duration::ZERO..=MAX_LATENCY))?;
         let bytes_per_s = settings.take("bandwidth", bandwidth)?;
         settings.finish().map(|()| Self { latency: latency.unwrap_or_default(), bytes_per_s })
+    }
+}
+
+impl fmt::Display for SlowDisk {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let latency = Some(show_time(self.latency));
+        write_settings(f, &[("latency", latency), ("bandwidth", self.bytes_per_s.map(show_bytes))])
     }
 }
 

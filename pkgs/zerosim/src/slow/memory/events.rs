@@ -1,9 +1,9 @@
 //! Which perf events stand for what: from `data/events.toml`, or as the user names them.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::Path;
 use std::str::FromStr;
+use std::{fmt, fs};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
@@ -66,6 +66,17 @@ impl FromStr for Counter {
         let source =
             source.ok_or("expected a raw event such as r20d1, or a tracepoint kvm:NAME")?;
         Ok(Self { role, source })
+    }
+}
+
+impl fmt::Display for Counter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.role.serialize(&mut *f)?;
+        match &self.source {
+            Source::Raw(config) => write!(f, "=r{config:x}"),
+            Source::Tracepoint(folder) => write!(f, "={}", folder.replace('/', ":")),
+            Source::Cycles => write!(f, "=cycles"),
+        }
     }
 }
 

@@ -9,17 +9,19 @@ pub mod quartz;
 pub mod tier;
 pub mod validation;
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use zerosim_shared::duration::parse_within;
 use zerosim_shared::settings::Settings;
 use zerosim_shared::size::Size;
 
 use self::events::{Counter, Source};
 use self::tier::Tier;
-use super::{bandwidth, device, time};
+use super::{bandwidth, device, show_bytes, show_time, write_settings};
 use crate::cli::RunArgs;
 use crate::settings::Engine;
 
@@ -54,6 +56,21 @@ impl FromStr for Spec {
     }
 }
 
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let settings = [
+            ("size", self.size.map(show_bytes)),
+            ("read", self.read.map(show_time)),
+            ("write", self.write.map(show_time)),
+            ("bandwidth", self.bytes_per_s.map(show_bytes)),
+            ("dram", self.dram.map(show_time)),
+            ("min-epoch", Some(show_time(self.min_epoch))),
+            ("max-epoch", Some(show_time(self.max_epoch))),
+        ];
+        write_settings(f, &settings)
+    }
+}
+
 impl Spec {
     fn is_counted(&self) -> bool {
         self.read.is_some() || self.bytes_per_s.is_some()
@@ -68,7 +85,8 @@ impl Spec {
         let mut settings = Settings::parse(&text)?;
         let size = settings.take("size", str::parse)?.map(|Size(bytes)| bytes);
         let bytes_per_s = settings.take("bandwidth", bandwidth)?;
-        let mut take = |key, least, most| settings.take(key, |text| time(text, least..=most));
+        let mut take =
+            |key, least, most| settings.take(key, |text| parse_within(text, least..=most));
         let read = take("read", Duration::ZERO, MAX_LATENCY)?;
         let write = take("write", Duration::ZERO, MAX_LATENCY)?;
         let dram = take("dram", Duration::ZERO, MAX_LATENCY)?;

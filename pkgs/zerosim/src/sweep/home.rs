@@ -1,0 +1,91 @@
+//! Finds a sweep file its directory, and never one that holds another file's sweep.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+
+use super::cell;
+use super::plan::{Plan, SWEEP_JSON};
+use crate::digests;
+use crate::limits::Refusal;
+use crate::result::DEFAULT_PARENT;
+
+/// The sweep file as it was, for whoever is given the directory.
+pub const COPY: &str = "sweep.toml";
+
+pub struct Home {
+    /// As the user would write it.
+    pub shown: PathBuf,
+    pub dir: PathBuf,
+    /// What the directory holds of this sweep.
+    pub plan: Option<Plan>,
+}
+
+/// A sweep file, by its real path.
+pub struct Source<'a> {
+    pub path: &'a Path,
+    pub text: &'a str,
+}
+
+/// Keeps another sweep from taking the same directory, until the plan is saved there.
+pub fn lock(cwd: &Path, out: Option<&Path>) -> Option<File> {
+    let parent =
+        out.map_or(Some(DEFAULT_PARENT.as_ref()), Path::parent).map(|path| cwd.join(path))?;
+    let parent = fs::create_dir_all(&parent).and_then(|()| File::open(parent)).ok()?;
+    // A file system without locks is no reason not to run.
+    rustix::fs::flock(&parent, rustix::fs::FlockOperation::LockExclusive).ok().map(|()| parent)
+}
+
+/// Without `out`, that has the file's `stem`, and a hash of its path if the stem is taken.
+pub fn find(cwd: &Path, out: Option<&Path>, stem: &str, source: &Source) -> Result<Home, Refusal> {
+    let open = |shown: PathBuf| {
+        let dir = cwd.join(&shown);
+        match stored_plan(&dir, source) {
+            Ok(plan) => Ok(Home { shown, dir, plan }),
+            Err(error) => Err(Refusal::Settings(shown, anyhow!("{error:#}; choose another --out"))),
+        }
+    };
+    if let Some(out) = out {
+        return open(out.into());
+    }
+    let hash = digests::of_bytes(source.path.as_os_str().as_encoded_bytes());
+    let [plain, own] =
+        [stem.into(), format!("{stem}-{hash:.8}")].map(|name| Path::new(DEFAULT_PARENT).join(name));
+    let is_anothers = |dir: &Path| Plan::read(dir).is_ok_and(|plan| !is_of(&plan, dir, source));
+    open(if cwd.join(&own).exists() || is_anothers(&cwd.join(&plain)) { own } else { plain })
+}
+
+fn stored_plan(dir: &Path, source: &Source) -> Result<Option<Plan>> {
+    if dir.to_str().is_none() {
+        bail!("its path is not in UTF-8");
+    }
+    if !dir.join(SWEEP_JSON).exists() {
+        if dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+            bail!("it is not empty, and not a sweep's directory");
+        }
+        return Ok(None);
+    }
+    let plan = Plan::read(dir)?;
+    if !is_of(&plan, dir, source) {
+        bail!("it holds the sweep of {}", plan.file.display());
+    }
+    Ok(Some(plan))
+}
+
+fn is_of(plan: &Plan, dir: &Path, source: &Source) -> bool {
+    let dir = dir.canonicalize().unwrap_or(dir.into());
+    let has_same_text = || fs::read_to_string(dir.join(COPY)).is_ok_and(|copy| copy == source.text);
+    let was_renamed =
+        || !plan.file.exists() && (plan.file.parent() == source.path.parent() || has_same_text());
+    let moved_together = || {
+        let old_dir = plan.dir.clone().or_else(|| cell::place_when_run(&dir, plan));
+        old_dir.is_some_and(|old_dir| way(&old_dir, &plan.file) == way(&dir, source.path))
+    };
+    plan.file == source.path || source.path == dir.join(COPY) || was_renamed() || moved_together()
+}
+
+/// How many folders up from `from`, and then what path down.
+fn way<'a>(from: &Path, to: &'a Path) -> Option<(usize, &'a Path)> {
+    from.ancestors().enumerate().find_map(|(up, above)| Some((up, to.strip_prefix(above).ok()?)))
+}
