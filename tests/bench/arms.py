@@ -24,12 +24,7 @@ def stock(name, title, params, **rest):
 
 OURS = Arm("ours", "kernel-0sim")
 SPILLING = Arm("spilling", "kernel-0sim, spilling", "zswap.max_pool_percent=1", spills=True)
-KEEPING = Arm(
-    "no-free-written",
-    "No freeing of written pages",
-    f"{SPILLING.params} zbit.free_written=0",
-    spills=True,
-)
+NO_ZBIT = Arm("no-zbit", "No zbit", "thp=split", has_zbit=False)
 
 STOCK = [
     stock("stock-lz4", "THP, LZ4", "thp=split compressor=lz4"),
@@ -37,22 +32,13 @@ STOCK = [
     stock("stock-small", "no THP, zstd", "thp=never compressor=zstd"),
     stock("stock-whole", "THP swapped whole", "compressor=lz4", spills=True),
 ]
-WITHOUT_A_SAVING = [
-    Arm("no-zbit", "No zbit", "thp=split", has_zbit=False),
-    Arm("no-free", "No freeing of tables", "zbit.free_tables=0"),
-    Arm("no-fold", "No folding", "zbit.fold_tables=0"),
-    Arm("no-stride", "LZ4 for stride", "zswap.compressor=lz4"),
-    Arm("no-ztier", "zsmalloc for ztier", "zswap.zpool=zsmalloc"),
-]
+DENSEST_STOCK = STOCK[1]
 WITHOUT_A_SHORTCUT = [
     Arm("no-sieve", "No sieve, and so no recycling", "zbit.sieve=0"),
     Arm("no-recycle", "No recycling", "zbit.recycle=0"),
     Arm("no-promote", "No promotion", "zbit.promote=0"),
 ]
-ARMS = {
-    arm.name: arm
-    for arm in [OURS, SPILLING, KEEPING, *STOCK, *WITHOUT_A_SAVING, *WITHOUT_A_SHORTCUT]
-}
+ARMS = {arm.name: arm for arm in [OURS, SPILLING, NO_ZBIT, *STOCK, *WITHOUT_A_SHORTCUT]}
 
 
 @dataclass(frozen=True)
@@ -76,7 +62,7 @@ class Cell:
         if self.arm.has_zbit:
             return self.gib * 1024 // 16 + 256
         # A zero page takes a slot too, and the guard pauses a target when 15% are left.
-        return (self.gib + 4) * 1024
+        return (self.gib + max(4, self.gib // 4)) * 1024
 
     def options(self):
         arm = self.arm
@@ -87,7 +73,12 @@ class Cell:
         command = ("--", "sleep", "5") if self.workload == "idle" else ("--workload", self.workload)
         return [
             *("--engine", engine, "--clock", clock, "--platform-append", params),
-            *("--platform-memory", "1G", "--platform-disk", "32G"),
+            *(
+                "--platform-memory",
+                "1G",
+                "--platform-disk",
+                f"{max(32, 2 * self.gib * (not arm.has_zbit))}G",
+            ),
             *("--window", WINDOW if arm.has_zbit else "0M"),
             *("-m", f"{self.gib}G", "--append", TARGET_PARAMS, *command),
         ]

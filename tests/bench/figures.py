@@ -1,37 +1,57 @@
 """What is worked out from the runs. docs/benchmarks.md defines each figure."""
 
 from dataclasses import dataclass
+from statistics import median
 
 from bench.arms import OURS, Arm, Cell
 from framework.zerosim import GIB
 
 HEADLINE_GIB = (16, 64)
-COMPARED_GIB = (4, 16)
+COMPARED_GIB = (8, 40)
+TIMED_GIB = (4, 16)
 COUNTED_GIB = 8
 REPEATS = 3
+# A growth has to be so many times the most that two repeats differ by.
+ABOVE_NOISE = 3
+RAM, DISK = "overhead_peak_bytes", "spilled_bytes"
 
 
 @dataclass(frozen=True)
 class Growth:
-    """A workload on a small target and on a large one."""
+    """A workload on a small target and on a large one, each run so many times."""
 
     arm: Arm
     workload: str
     gib: tuple[int, int]
-    repeat: int = 0
+    repeats: int
+
+    def cells_at(self, gib):
+        return [Cell(self.arm, self.workload, gib, repeat=n) for n in range(self.repeats)]
 
     @property
     def cells(self):
-        return [Cell(self.arm, self.workload, gib, repeat=self.repeat) for gib in self.gib]
+        return [cell for gib in self.gib for cell in self.cells_at(gib)]
 
-    def of(self, runs, column):
-        small, large = (runs[cell][column] for cell in self.cells)
-        return large - small
+    def values(self, runs, *columns):
+        """The sum of some columns in each run: a list for each of the two sizes."""
+        return [
+            [sum(runs[cell][column] for column in columns) for cell in self.cells_at(gib)]
+            for gib in self.gib
+        ]
 
-    def density(self, runs, column="platform_peak_bytes"):
-        growth = self.of(runs, column)
-        assert growth > 0, f"{self} is lost in the noise"
-        return (self.gib[1] - self.gib[0]) * GIB / growth
+    def of(self, runs, *columns):
+        small, large = self.values(runs, *columns)
+        return median(large) - median(small)
+
+    def is_above_noise(self, runs):
+        noise = max(max(values) - min(values) for values in self.values(runs, RAM, DISK))
+        return self.of(runs, RAM, DISK) >= ABOVE_NOISE * noise
+
+    def density(self, runs):
+        """From the medians, and the least and the most that any two runs give."""
+        small, large = self.values(runs, RAM, DISK)
+        growths = [self.of(runs, RAM, DISK), max(large) - min(small), min(large) - max(small)]
+        return [(self.gib[1] - self.gib[0]) * GIB / growth for growth in growths]
 
     def seconds_per_gib(self, runs):
         return self.of(runs, "command_wall_ms") / 1000 / (self.of(runs, "filled_bytes") / GIB)
@@ -58,15 +78,15 @@ class Hidden:
 
 
 def headline(arm, workload):
-    return [Growth(arm, workload, HEADLINE_GIB, repeat) for repeat in range(REPEATS)]
+    return Growth(arm, workload, HEADLINE_GIB, REPEATS)
 
 
-def compared(arm, workload):
-    return Growth(arm, workload, COMPARED_GIB)
+def compared(arm):
+    return Growth(arm, "touch", COMPARED_GIB, REPEATS)
 
 
-def spilled(arm):
-    return Cell(arm, "memcached", COUNTED_GIB)
+def timed(arm, workload):
+    return Growth(arm, workload, TIMED_GIB, 1)
 
 
 def cells_of(figures):

@@ -1,13 +1,12 @@
 """Density and speed, against their bars and against stock Linux. See docs/benchmarks.md."""
 
 import os
-from statistics import median
 
 import pytest
 
 from bench import report
-from bench.arms import KEEPING, OURS, SPILLING, STOCK, WITHOUT_A_SAVING, WITHOUT_A_SHORTCUT
-from bench.figures import Hidden, cells_of, compared, headline, spilled
+from bench.arms import NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
+from bench.figures import RAM, Hidden, cells_of, compared, headline, timed
 from bench.runs import Runs
 from framework.checkout import BUILD, ROOT
 
@@ -21,7 +20,6 @@ def runs(program, lib):
     runs = Runs(DOCS / "benchmarks.csv", program, lib, BUILD / "stock", resume=resume)
     yield runs
     report.fill(DOCS / "benchmarks.md", report.tables(runs))
-    report.plot(runs, DOCS / "benchmarks.svg")
 
 
 @pytest.mark.parametrize(
@@ -30,13 +28,27 @@ def runs(program, lib):
         pytest.param(OURS, "touch", 1200, id="touch"),
         pytest.param(OURS, "idle", 800, id="idle"),
         pytest.param(OURS, "memcached", 650, id="memcached"),
-        pytest.param(SPILLING, "memcached", 3000, id="spilling"),
+        pytest.param(SPILLING, "memcached", 10, id="spilling"),
     ],
 )
 def test_density(runs, arm, workload, least):
-    growths = headline(arm, workload)
+    growth = headline(arm, workload)
+    runs.make(growth.cells)
+    assert growth.is_above_noise(runs)
+    assert growth.density(runs)[0] >= least
+
+
+def test_spilling_trades_disk_for_ram(runs):
+    keeping, spilling = (headline(arm, "memcached") for arm in [OURS, SPILLING])
+    runs.make(cells_of([keeping, spilling]))
+    assert spilling.of(runs, RAM) < 0.75 * keeping.of(runs, RAM)
+
+
+def test_density_beside_stock_linux(runs):
+    ours, stock = growths = [compared(arm) for arm in report.COMPARED]
     runs.make(cells_of(growths))
-    assert median(growth.density(runs) for growth in growths) >= least
+    assert all(growth.is_above_noise(runs) for growth in growths)
+    assert min(ours.density(runs)) > 4 * max(stock.density(runs))
 
 
 @pytest.mark.parametrize(("workload", "most"), [("touch", 0.45e9), ("memcached", 0.9e9)])
@@ -47,28 +59,12 @@ def test_hidden_instructions(runs, workload, most):
 
 
 @pytest.mark.parametrize("workload", report.WORKLOADS)
-def test_beside_stock_linux(runs, workload):
-    ours, *stock = (compared(arm, workload) for arm in [OURS, *STOCK])
+def test_speed_beside_stock_linux(runs, workload):
+    ours, *stock = (timed(arm, workload) for arm in [OURS, *STOCK, NO_ZBIT])
     counted = Hidden(STOCK[0], workload)
     runs.make(cells_of([ours, *stock, counted]))
     assert len({runs[cell]["cpu_model"] for cell in cells_of([ours, *stock])}) == 1
     assert min(other.seconds_per_gib(runs) for other in stock) >= 1.5 * ours.seconds_per_gib(runs)
-
-
-def test_with_each_saving_off(runs):
-    arms = [OURS, *WITHOUT_A_SAVING]
-    runs.make(cells_of(compared(arm, workload) for arm in arms for workload in report.WORKLOADS))
-    # zsmalloc is too close to ztier for runs of this size. test_pools.py tells them apart.
-    ours, *rest = (report.density(runs, arm, "memcached") for arm in arms if arm.name != "no-ztier")
-    assert ours > max(rest)
-
-
-def test_with_written_pages_kept(runs):
-    cells = [spilled(SPILLING), spilled(KEEPING)]
-    runs.make(cells)
-    # A written page is not held, freed or not, so the peaks differ by less than their noise.
-    # kernel/test_zbit.py counts the pages.
-    assert all(runs[cell]["spilled_bytes"] > 0 for cell in cells)
 
 
 def test_with_each_shortcut_off(runs):

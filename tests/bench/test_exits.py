@@ -2,6 +2,9 @@
 
 import pytest
 
+from framework import bare
+from framework.checkout import ROOT
+
 pytestmark = pytest.mark.bench
 
 WORKLOAD = "/run/0sim/guest/libexec/0sim-workload"
@@ -58,3 +61,27 @@ def test_the_clocks_lock_is_taken_a_few_times_for_each_vcpu_in_a_window(zerosim)
     each = locks / 64 / (run_s / long["drift_s"])
     print(f"64 vCPUs: {each:.1f} for each in a window; {short} {long}")
     assert each < 3
+
+
+@pytest.mark.parametrize(
+    ("cpus", "task"),
+    [(2, "work 0"), (8, "work 0"), (2, "pingpong 4000"), (2, "clock 50000"), (8, "clock 12500")],
+)
+def test_the_price_of_ordered_reads(zerosim, tmp_path, cpus, task):
+    """`work 0` is a boot of the stock kernel."""
+    program, source = tmp_path / "many_vcpus", ROOT / "tests/behaviour/many_vcpus.c"
+    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
+    kernel = () if task == "work 0" else zerosim.quick
+
+    def run(*options):
+        done = zerosim.run(
+            *EXACT, *kernel, "-m", "512M", "-c", str(cpus), *options, "--", program, *task.split()
+        )
+        time, reads = done.ok().result["time"], done.result["clock"]["ordered_reads"]
+        print(cpus, task, *options, done.metrics, f"{reads} ordered reads", time)
+        return time["target_s"] + time["hidden_s"], reads
+
+    (ordered_s, reads), (loose_s, _) = run(), run("--loose-clock")
+    each = (ordered_s - loose_s) / reads * 1e9
+    print(f"{each:.0f} instructions for each")
+    assert each < 40_000

@@ -5,17 +5,28 @@ from dataclasses import replace
 import pytest
 
 from bench.arms import ARMS, OURS, SPILLING, Cell
-from bench.figures import COMPARED_GIB, COUNTED_GIB
+from bench.figures import COMPARED_GIB, DISK, RAM, TIMED_GIB, headline
 from bench.runs import COLUMNS, KEY, Runs
 from framework.checkout import ROOT
+from framework.zerosim import MIB
 
 GUARDS_RESERVE = 0.15
 
 
 @pytest.mark.parametrize("name", [name for name, arm in ARMS.items() if not arm.has_zbit])
-@pytest.mark.parametrize("gib", [*COMPARED_GIB, COUNTED_GIB])
+@pytest.mark.parametrize("gib", [*COMPARED_GIB, *TIMED_GIB])
 def test_a_full_target_without_zbit_stays_clear_of_the_guard(name, gib):
     assert gib * 1024 < Cell(ARMS[name], "touch", gib).swap_mib * (1 - GUARDS_RESERVE)
+
+
+@pytest.mark.parametrize(
+    ("large", "is_figure"), [([34, 36, 38], True), ([24, 36, 38], False)], ids=["clear", "noisy"]
+)
+def test_a_density_counts_disk_and_needs_a_growth_above_its_noise(large, is_figure):
+    growth = headline(SPILLING, "touch")
+    sizes = zip(growth.cells, [19, 20, 21, *large], strict=True)
+    runs = {cell: {RAM: mib * MIB / 4, DISK: mib * MIB * 3 / 4} for cell, mib in sizes}
+    assert (growth.density(runs)[0], growth.is_above_noise(runs)) == (48 * 1024 / 16, is_figure)
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="git lists the source of a run")
