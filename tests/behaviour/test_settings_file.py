@@ -26,7 +26,7 @@ def test_the_example_in_the_manual_is_accepted_as_windows_would_save_it(zerosim)
     [
         (b"[targets.big]\nmemory = '1P'", 'a.toml: target "big": a target of 1P cannot work'),
         (b"\n\nmemory: 1T", "a.toml: line 3: "),
-        (b"# \xe9", "a.toml: it is not in UTF-8"),
+        (b"[targets.a]\nappend = '\xe9'", "is not in UTF-8; save the file in that"),
         (b"#" * (5 << 20), "a.toml: it is larger than 4M"),
         (b"a = " + b"[" * 100_000, "a.toml: line 1: "),
     ],
