@@ -185,3 +185,16 @@ def test_a_result_from_before_metrics_were_recorded_has_them_in_its_output(zeros
     assert [(row["metric"], row["change"]) for row in rows(zerosim, "a", "b")] == [
         ("elapsed_ns", 1)
     ]
+
+
+def test_a_side_with_two_programs_is_compared_in_the_one_that_both_have(zerosim):
+    for folder, values, program in [("a", FAST, "1"), ("b/old", SLOW, "1"), ("b/new", FAST, "2")]:
+        write_repeats(zerosim.cwd / folder, values, digests={"kernel": "0", "program": program})
+    (row,) = rows(zerosim, "a", "b")
+    assert (row["a"]["median"], row["b"]["median"], row["b"]["runs"]) == (102, 152, 5)
+
+
+def test_runs_that_differ_in_two_ways_at_once_are_refused_with_both(zerosim):
+    write_repeats(zerosim.cwd / "all/a", FAST)
+    write_repeats(zerosim.cwd / "all/b", SLOW, kernel="6.13", memory=2 * GIB)
+    assert "differ in kernel alone, of kernel, memory" in zerosim.refusal("compare", "all")

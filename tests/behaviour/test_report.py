@@ -76,6 +76,15 @@ def test_damaged_samples_are_named_and_the_rest_is_plotted(zerosim):
     assert "touch-tail-distribution" in plots
 
 
+def test_a_report_replaces_an_earlier_one_but_not_a_page_of_the_commands(zerosim):
+    result = write_result(zerosim.cwd / "all")
+    report(zerosim)
+    report(zerosim)
+    (result / "report/index.html").write_text("mine")
+    assert "is not a report of 0sim's" in zerosim.refusal("report", "all")
+    assert (result / "report/index.html").read_text() == "mine"
+
+
 def test_the_export_has_the_originals_lines(zerosim):
     metrics = {"tsc_khz": 2_000_000, "elapsed_ns": 700}
     local = "latency_cycles,latency_ns\n30,15\n"

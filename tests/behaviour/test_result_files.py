@@ -17,6 +17,7 @@ cd "$ZEROSIM_OUT"
 echo '{"score": 42}' >result.json
 echo own >stdout
 mkdir folder && cat result.json >folder/copy
+ln -s "$ZEROSIM_OUT/folder/copy" folder/link
 sleep 1000 >log &
 seq 30000 > >(sleep 1; sort -n | gzip >numbers.gz)
 """
@@ -42,13 +43,15 @@ def test_its_own_files_with_our_names_are_kept_beside_ours(run):
         "stdout": "own\n",
     }
     assert (run.out / "folder/copy").read_text() == '{"score": 42}\n'
+    assert (run.out / "folder/link").read_text() == '{"score": 42}\n'
     assert not [path for path in run.out.iterdir() if path.is_symlink()]
     assert any("from-target/" in warning for warning in run.result["warnings"])
 
 
 def test_a_writer_gets_to_finish_and_a_sleeper_is_not_waited_for(run):
     assert gzip.decompress((run.out / "numbers.gz").read_bytes()).count(b"\n") == 30000
-    assert not [warning for warning in run.result["warnings"] if "cut short" in warning]
+    (warning,) = [warning for warning in run.result["warnings"] if "cut short" in warning]
+    assert "left sleep running" in warning
     assert run.result["time"]["target_s"] < 5
 
 

@@ -39,9 +39,28 @@ def test_two_files_with_one_stem_have_a_directory_each(zerosim):
 
 
 def test_a_sweep_that_is_moved_with_its_file_is_still_the_same(zerosim):
-    start(zerosim, write_sweep(zerosim.cwd / "s.toml"))
-    zerosim.cwd = Path(shutil.copytree(zerosim.cwd, zerosim.scratch / "copy"))
-    assert planned(zerosim, "s.toml") == []
+    files = ["a/s.toml", "b/s.toml"]
+    names = [start(zerosim, write_sweep(zerosim.cwd / file)).name for file in files]
+    zerosim.cwd = Path(shutil.move(zerosim.cwd, zerosim.scratch / "moved"))
+    assert [planned(zerosim, file) for file in files] == [[], []]
+    assert [start(zerosim, file).name for file in reversed(files)] == names[::-1]
+
+
+def test_a_renamed_file_keeps_its_directory_from_its_neighbours(zerosim):
+    file = write_sweep(zerosim.cwd / "old.toml")
+    out = start(zerosim, file)
+    file.rename(zerosim.cwd / "new.toml")
+    other = write_sweep(zerosim.cwd / "other.toml", "command = 'false'")
+    assert "it holds the sweep of" in zerosim.refusal("sweep", other, "--out", out)
+    assert planned(zerosim, "new.toml", "--out", out) == []
+
+
+def test_a_timeout_is_the_same_in_any_spelling(zerosim):
+    file = write_sweep(zerosim.cwd / "s.toml")
+    start(zerosim, file)
+    for timeout, missing in [("1000US", 0), ("2ms", 1)]:
+        file.write_text(f"timeout = '{timeout}'\ncommand = 'true'")
+        assert len(planned(zerosim, file)) == missing
 
 
 @pytest.mark.parametrize(

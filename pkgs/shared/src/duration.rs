@@ -16,6 +16,7 @@ pub enum DurationError {
 /// Case makes no difference, so `30M` is thirty minutes.
 pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let text = text.trim().to_lowercase().replace(['µ', 'μ'], "u");
+    let text = if text.starts_with('.') { format!("0{text}") } else { text };
     humantime::parse_duration(&text).or(Err(DurationError::Malformed))
 }
 
@@ -33,7 +34,7 @@ mod tests {
     #[test]
     fn spellings_of_one_time_are_equal() {
         for (texts, time) in [
-            (["30m", "30M", " 30 Min\r", "0.5H", "30\u{a0}MINUTES"], Duration::from_secs(1800)),
+            (["30m", "30M", " 30 Min\r", ".5H", "30\u{a0}MINUTES"], Duration::from_secs(1800)),
             (["100us", "100 US", "100µs", "100μS", "0.1MS"], Duration::from_micros(100)),
             (["12h", "12H", "11H 60M", "0.5D", "12 Hours"], Duration::from_secs(12 * 3600)),
         ] {

@@ -25,6 +25,8 @@ const MAX_SCRIPT: u64 = MIB;
 const MAX_INPUTS: usize = 1000;
 /// Starts the name of an input that is a program on `PATH`.
 const ON_PATH: &str = "$PATH/";
+/// A file with one of these extensions is a program even if it is not executable.
+const SCRIPTS: [&str; 9] = ["awk", "bash", "bt", "js", "lua", "pl", "py", "rb", "sh"];
 /// A target has its own of these.
 const NOT_OURS: [&str; 4] = ["/dev", "/proc", "/sys", "/run/0sim"];
 
@@ -175,7 +177,8 @@ impl Digester {
             };
             let real = path.canonicalize().ok()?;
             let is_ours = !NOT_OURS.iter().any(|own| real.starts_with(own));
-            let is_program = real.metadata().ok()?.mode() & 0o111 != 0;
+            let is_program = real.metadata().ok()?.mode() & 0o111 != 0
+                || real.extension().is_some_and(|end| SCRIPTS.iter().any(|script| end == *script));
             (is_ours || real.starts_with("/dev/shm")).then_some(Input { name, real, is_program })
         };
         self.found.entry(word.into()).or_insert_with(look).clone()
@@ -250,6 +253,7 @@ mod tests {
             ("modules/fs/a.ko.xz", Some("a module of the kernel")),
             ("run", Some("the program")),
             ("inner", Some("./inner")),
+            ("lib.sh", Some("./lib.sh")),
             ("my data", Some("my data")),
             ("piped", Some("piped")),
             ("p.csv", Some("p.csv")),
@@ -257,7 +261,7 @@ mod tests {
             ("shared/log", None),
         ];
         for (name, _) in files {
-            fs::write(path(name), "#!/bin/sh\n./inner >notes; ./run\n").unwrap();
+            fs::write(path(name), "#!/bin/sh\n./inner >notes; . ./lib.sh; ./run\n").unwrap();
         }
         for name in ["run", "inner"] {
             fs::set_permissions(path(name), fs::Permissions::from_mode(0o755)).unwrap();

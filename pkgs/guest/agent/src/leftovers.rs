@@ -45,9 +45,6 @@ pub fn await_writers(kept: &[PathBuf], input: &Path) -> Option<String> {
     loop {
         let (claim, pid) = strongest_claim(&open_files(), kept, input)?;
         let (most_rest, most_time) = claim.patience();
-        if rested > most_rest && claim == Claim::Writes {
-            return None;
-        }
         if rested > most_rest || start.elapsed() > most_time {
             let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
             return Some(format!(

@@ -212,7 +212,16 @@ pub fn run(args: &CompareArgs) -> Result<()> {
         (.., Some(axis)) => {
             let axis = crate::toml_file::plain_key(axis);
             let axes = a.runs.iter().flat_map(|run| &run.labels).map(|(axis, _)| axis.as_str());
-            check_known("axis", &axis, &axes.collect())?;
+            let axes: BTreeSet<_> = axes.collect();
+            check_known("axis", &axis, &axes)?;
+            let rest = runs::group(&a.runs, |run| run.labels_without(&axis));
+            if rest.values().all(|runs| runs.iter().all(|run| run.labels == runs[0].labels)) {
+                let axes = Vec::from_iter(axes).join(", ");
+                Err(Refusal::Declined(format!(
+                    "there is nothing to compare: no two runs differ in {axis} alone, of {axes}; \
+                     name two folders to compare them anyway"
+                )))?;
+            }
             method.along(&axis, &a)
         }
         _ => Err(Refusal::NothingToCompare("its runs are all alike; name a second folder"))?,

@@ -32,7 +32,7 @@ pub fn assign(sides: &mut [&mut Vec<Run>]) {
         _ => None,
     });
     for (name, axis) in asked().map(|(name, _)| (name, name.as_str())).chain(found) {
-        sides.iter_mut().for_each(|side| set_apart(side, name, axis));
+        set_apart(sides, name, axis);
     }
 }
 
@@ -56,13 +56,19 @@ fn drop_what_never_varies(sides: &mut [&mut Vec<Run>]) {
     }
 }
 
-/// Where runs with the same labels differ in a trait, adds it to their label for `axis`.
-fn set_apart(runs: &mut [Run], name: &str, axis: &str) {
-    let mut values = HashMap::<Labels, HashSet<String>>::new();
-    for run in runs.iter() {
-        values.entry(run.labels.clone()).or_default().extend(run.value(name).map(Into::into));
+/// Where runs of one side with the same labels differ in a trait, adds it to their label for
+/// `axis`, and to that of their counterparts.
+fn set_apart(sides: &mut [&mut Vec<Run>], name: &str, axis: &str) {
+    let mut mixed = HashSet::new();
+    for side in sides.iter() {
+        let mut values = HashMap::<&Labels, HashSet<&str>>::new();
+        for run in side.iter() {
+            values.entry(&run.labels).or_default().extend(run.value(name));
+        }
+        mixed.extend(values.into_iter().filter(|(_, all)| all.len() > 1).map(|(l, _)| l.clone()));
     }
-    for run in runs.iter_mut().filter(|run| values[&run.labels].len() > 1) {
+    let runs = sides.iter_mut().flat_map(|side| side.iter_mut());
+    for run in runs.filter(|run| mixed.contains(&run.labels)) {
         let value = run.value(name).unwrap_or(UNKNOWN).to_owned();
         match run.labels.iter_mut().find(|(known, _)| known == axis) {
             Some((_, label)) => *label += &format!(" ({value})"),

@@ -51,7 +51,8 @@ impl Sample {
         let confidence = |cut: usize| 1.0 - 2.0 * below.cdf(cut as u64);
         let cut = (1..runs / 2).take_while(|&cut| confidence(cut) >= MEDIAN_CONFIDENCE).count();
         let (low, high) = (self.0[cut], self.0[runs - 1 - cut]);
-        Summary { runs, median: self.median(), low, high, confidence: confidence(cut).max(0.0) }
+        let confidence = if runs == 1 { 0.0 } else { confidence(cut) };
+        Summary { runs, median: self.median(), low, high, confidence }
     }
 }
 
@@ -232,6 +233,6 @@ mod tests {
     fn one_run_has_no_confidence() {
         let Summary { median, low, high, confidence, .. } = sample([3]).summary();
         assert_eq!((median, low, high), (3.0, 3.0, 3.0));
-        assert!(confidence < 1e-9);
+        assert_eq!(confidence, 0.0);
     }
 }

@@ -99,7 +99,7 @@ pub fn of(record: &Value) -> Traits {
     add("kernel-path", Role::Noted, known("/provenance/kernel_image"));
     add("directory", Role::Noted, known("/provenance/cwd"));
     add("platform-ram", Role::Noted, size("/platform/memory_bytes"));
-    add("platform-kernel", Role::Noted, known("/platform/kernel"));
+    add("platform-kernel", Role::Found("platform-kernel"), known("/platform/kernel"));
     add("version", Role::Found("version"), known("/provenance/version"));
     add("calibrated", Role::Found("calibrated"), is_calibrated);
     add(

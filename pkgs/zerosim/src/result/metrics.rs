@@ -35,6 +35,9 @@ pub fn read(file: impl Read) -> (Metrics, Option<String>) {
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
         match parse(line) {
+            Some((name, _)) if name == kernel_events::FIELD => {
+                fault.get_or_insert(format!("{name} is a name of 0sim's own, and was left out"));
+            }
             Some((name, value)) if metrics.len() < MAX_METRICS || metrics.contains_key(&name) => {
                 metrics.insert(name, value);
             }
@@ -65,7 +68,8 @@ pub fn figures(record: &Value) -> BTreeMap<String, f64> {
             Some((name, value.as_f64()?))
         })
     });
-    event_counts(record).into_iter().chain(named).collect()
+    // Last, so that a metric of the same name cannot hide an event.
+    named.chain(event_counts(record)).collect()
 }
 
 /// `kernel_events` for them all, and as in `kernel_events.warn` for each kind.
@@ -90,6 +94,15 @@ mod tests {
         let (metrics, fault) = read(text.as_bytes());
         assert_eq!(json!(metrics), json!({ "a_ns": u64::MAX, "b": -2500.0 }));
         assert_eq!(fault.unwrap(), "line 5 is not \"name: number\"");
+    }
+
+    #[test]
+    fn a_metric_cannot_hide_the_kernels_events() {
+        let (metrics, fault) = read(&b"kernel_events: 0"[..]);
+        assert!(metrics.is_empty() && fault.unwrap().contains("a name of 0sim's own"));
+        let event = json!({ "kind": "warn", "target_s": 1, "first_line": "", "count": 2 });
+        let record = json!({ "metrics": { "kernel_events": 0 }, "kernel_events": [event] });
+        assert_eq!(figures(&record)["kernel_events"], 2.0);
     }
 
     #[test]

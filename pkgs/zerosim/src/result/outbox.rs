@@ -4,19 +4,22 @@
 //! `result.json`. While the run lasts, the result directory has a link to each of its entries. When
 //! the run ends they move up, but for those whose names are taken.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
+use zerosim_shared::agent::RESULT_DIR;
 
 use crate::files;
 
 pub const FOLDER: &str = "from-target";
 /// Any more appear only when the run ends.
 const MAX_LINKS: usize = 1000;
+/// Links in deeper folders are left as they are.
+const MAX_DEPTH: usize = 64;
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten()
@@ -59,12 +62,33 @@ pub fn mirror(result: &Path, is_ours: impl Fn(&str) -> bool) {
     }
 }
 
+/// A link that the target made to `$ZEROSIM_OUT/NAME` would lead nowhere on the user's machine.
+/// `up` leads from `folder` to the top.
+fn make_links_relative(folder: &File, up: &Path) {
+    for entry in entries(&files::short_path(folder)) {
+        let Ok(kind) = entry.file_type() else { continue };
+        if kind.is_symlink() {
+            let to = fs::read_link(entry.path()).unwrap_or_default();
+            if let Ok(inner) = to.strip_prefix(RESULT_DIR) {
+                let relative = up.join(inner);
+                let _ =
+                    fs::remove_file(entry.path()).and_then(|()| symlink(relative, entry.path()));
+            }
+        } else if kind.is_dir() && up.components().count() < MAX_DEPTH {
+            if let Ok(inner) = files::open_folder(&entry.path()) {
+                make_links_relative(&inner, &up.join(".."));
+            }
+        }
+    }
+}
+
 /// Moves the target's files up. Gives a warning if some have had to stay.
 pub fn unpack(result: &Path) -> Option<String> {
     let outbox = files::open_folder(&result.join(FOLDER)).ok()?;
     for link in entries(result).filter(is_our_link) {
         let _ = fs::remove_file(link.path());
     }
+    make_links_relative(&outbox, Path::new("."));
     let stays = |entry: &fs::DirEntry| {
         move_unless_taken(&entry.path(), &result.join(entry.file_name())).is_err()
     };

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use zerosim_shared::size::Size;
 use zerosim_shared::{duration, metric, suggest};
 
+use super::kernel_events::{self, Kind};
 use super::{Outcome, Record, metrics, status};
 use crate::analysis::units::{self, Unit};
 
@@ -39,6 +40,12 @@ impl FromStr for Threshold {
             .ok_or("expected a metric, one of > >= < <= == !=, and a value, all in quotes")?;
         let name = name.trim().to_ascii_lowercase();
         name.split('.').try_for_each(|part| metric::name(part).map(drop))?;
+        if let Some((kernel_events::FIELD, kind)) = name.split_once('.') {
+            let kinds = Kind::ALL.map(|kind| kind.to_string());
+            if !kinds.iter().any(|known| known == kind) {
+                return Err(format!("the kinds of kernel event are {}", kinds.join(", ")));
+            }
+        }
         let value = match (metric::value(value), Unit::of(&name)) {
             (Ok(value), _) => value,
             (_, Unit::Time { ns }) => {
@@ -103,6 +110,13 @@ mod tests {
         for text in ["boot_ns", "> 1", "n > 1s", "n = 1", "boot_ns > 1G", "n > nan", "n > 1 > 2"] {
             assert!(text.parse::<Threshold>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_kind_of_event_is_checked_before_the_run() {
+        assert!("kernel_events.oom-kill > 0".parse::<Threshold>().is_ok());
+        let error = "kernel_events.oom_kill > 0".parse::<Threshold>().unwrap_err();
+        assert!(error.ends_with("bug, oom-kill"), "{error}");
     }
 
     #[test]

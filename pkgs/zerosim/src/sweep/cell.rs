@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::matrix;
 use super::plan::{Cell, Plan};
-use crate::cli::{EngineChoice, RunArgs};
+use crate::cli::{self, EngineChoice, RunArgs};
 use crate::digests::Digester;
 use crate::halt::Halt;
 use crate::install::Install;
@@ -78,7 +78,9 @@ fn brief(result: &Path) -> Option<Brief> {
 
 /// A cell's result, if it says something about the target. Running it again would only repeat that.
 pub fn answer(dir: &Path, cell: &Cell) -> Option<Brief> {
-    let timeout = |args: &[String]| args.iter().find(|arg| arg.starts_with("--timeout=")).cloned();
+    let timeout = |args: &[String]| {
+        args.iter().find_map(|arg| cli::timeout(arg.strip_prefix("--timeout=")?).ok())
+    };
     brief(&dir.join(&cell.name)).filter(|brief| match brief.outcome {
         Outcome::Ok | Outcome::Failed | Outcome::Panic | Outcome::Oom => true,
         Outcome::Timeout => timeout(&brief.provenance.argv) == timeout(&cell.args),

@@ -52,8 +52,18 @@ pub fn find(cwd: &Path, out: Option<&Path>, stem: &str, source: &Source) -> Resu
     let hash = digests::of_bytes(source.path.as_os_str().as_encoded_bytes());
     let [plain, own] =
         [stem.into(), format!("{stem}-{hash:.8}")].map(|name| Path::new(DEFAULT_PARENT).join(name));
-    let is_anothers = |dir: &Path| Plan::read(dir).is_ok_and(|plan| !is_of(&plan, dir, source));
-    open(if cwd.join(&own).exists() || is_anothers(&cwd.join(&plain)) { own } else { plain })
+    let holds_it = |shown: &Path| {
+        let dir = cwd.join(shown);
+        Plan::read(&dir).ok().map(|plan| is_of(&plan, &dir, source))
+    };
+    // The hash is of the path that the file had when it was first run, and it may have been moved.
+    let entries = cwd.join(DEFAULT_PARENT).read_dir().into_iter().flatten().flatten();
+    let hashed = entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| {
+        name.rsplit_once('-').is_some_and(|(start, hash)| start == stem && hash.len() == 8)
+    });
+    let mut hashed = hashed.map(|name| Path::new(DEFAULT_PARENT).join(name));
+    let new = if holds_it(&plain) == Some(false) { own } else { plain };
+    open(hashed.find(|shown| holds_it(shown) == Some(true)).unwrap_or(new))
 }
 
 fn stored_plan(dir: &Path, source: &Source) -> Result<Option<Plan>> {
@@ -75,14 +85,19 @@ fn stored_plan(dir: &Path, source: &Source) -> Result<Option<Plan>> {
 
 fn is_of(plan: &Plan, dir: &Path, source: &Source) -> bool {
     let dir = dir.canonicalize().unwrap_or(dir.into());
-    let has_same_text = || fs::read_to_string(dir.join(COPY)).is_ok_and(|copy| copy == source.text);
-    let was_renamed =
-        || !plan.file.exists() && (plan.file.parent() == source.path.parent() || has_same_text());
-    let moved_together = || {
-        let old_dir = plan.dir.clone().or_else(|| cell::place_when_run(&dir, plan));
-        old_dir.is_some_and(|old_dir| way(&old_dir, &plan.file) == way(&dir, source.path))
+    // Where its file is, if that has been moved along with the directory.
+    let old_dir = plan.dir.clone().or_else(|| cell::place_when_run(&dir, plan));
+    let moved = old_dir.and_then(|old_dir| {
+        let (up, down) = way(&old_dir, &plan.file)?;
+        Some(dir.ancestors().nth(up)?.join(down))
+    });
+    let copy = dir.join(COPY);
+    let places = || [&plan.file].into_iter().chain(&moved);
+    let was_renamed = || {
+        !places().any(|place| place.exists())
+            && fs::read_to_string(&copy).is_ok_and(|text| text == source.text)
     };
-    plan.file == source.path || source.path == dir.join(COPY) || was_renamed() || moved_together()
+    places().any(|place| place == source.path) || source.path == copy || was_renamed()
 }
 
 /// How many folders up from `from`, and then what path down.

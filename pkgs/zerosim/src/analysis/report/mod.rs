@@ -6,7 +6,7 @@ mod page;
 mod plots;
 
 use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -21,12 +21,14 @@ use crate::limits::Refusal;
 
 /// Starts the name of each plot, so that those of an earlier report can be told from other files.
 const PREFIX: &str = "plot-";
+/// The title of a report is within this many bytes of its start.
+const MAX_HEAD: u64 = 4096;
 
 pub fn run(args: &ReportArgs) -> Result<()> {
     let found = Runs::load(&args.dir)?;
     let (runs, mut left_out) = (&found.runs, found.left_out.clone());
     let out = args.out.clone().unwrap_or(args.dir.join("report"));
-    fs::create_dir_all(&out).map_err(|error| Refusal::OutUnusable(out.clone(), error))?;
+    make_room(&out).map_err(|error| Refusal::OutUnusable(out.clone(), error))?;
 
     let mut leave_out = |name: String, why: String| {
         say!("0sim: left out {name}: {why}");
@@ -66,6 +68,18 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     write(&out, &page).with_context(|| format!("cannot write in {}", out.display()))?;
     flags.iter().for_each(|flag| say!("0sim: {flag}"));
     Ok(writeln!(io::stdout(), "{}", out.join("index.html").display())?)
+}
+
+/// A run's command may have made a folder called `report` itself.
+fn make_room(out: &Path) -> io::Result<()> {
+    let mut head = Vec::new();
+    if let Ok(page) = crate::files::open_plain(&out.join("index.html")) {
+        page.take(MAX_HEAD).read_to_end(&mut head)?;
+        if !String::from_utf8_lossy(&head).contains(" - 0sim</title>") {
+            return Err(io::Error::other("its index.html is not a report of 0sim's"));
+        }
+    }
+    fs::create_dir_all(out)
 }
 
 fn file_name(number: usize, title: &str) -> String {
