@@ -62,6 +62,18 @@ let
     };
   };
 
+  # Any other option of `0sim run` is passed on, and `0sim check` knows whether there is one.
+  target.freeformType =
+    let
+      value = types.oneOf [
+        types.bool
+        types.int
+        types.str
+        types.path
+      ];
+    in
+    types.attrsOf (types.either value (types.listOf value));
+
   target.options = {
     memory = mkOption {
       type = size;
@@ -347,7 +359,9 @@ in
       example = literalExpression ''{ big = { memory = "1T"; workload = "memcached"; }; }'';
       description = ''
         Targets that systemd runs, each as `zerosim-target@<name>.service`. A rebuild starts a new
-        one and stops a removed one, but never restarts one that is running.
+        one and stops a removed one, but never restarts one that is running. Besides the options
+        below, a target takes every other key of a declared target in the reference of `0sim run`,
+        in camel case, as in `traceFaults = true`.
       '';
     };
 

@@ -18,36 +18,30 @@ let
     else
       "${kernel}";
 
+  # `cpuFeatures` becomes `cpu-features`.
+  toKey = lib.replaceStrings lib.upperChars (map (letter: "-${letter}") lib.lowerChars);
+  withKeys = lib.mapAttrs' (name: lib.nameValuePair (toKey name));
+
   # As in `--slow-memory read=300ns,max-epoch=1ms`.
   toKeyValues =
     settings:
     let
-      pair = name: value: "${lib.replaceStrings [ "Epoch" ] [ "-epoch" ] name}=${value}";
-      pairs = lib.mapAttrsToList pair (omitUnset settings);
+      pairs = lib.mapAttrsToList (name: value: "${name}=${value}") (withKeys (omitUnset settings));
     in
     if pairs == [ ] then null else lib.concatStringsSep "," pairs;
 
   toSettings =
     target:
-    omitUnset (
-      removeAttrs target [
-        "cpuFeatures"
-        "scratchDisk"
-        "slowDisk"
-        "slowEvents"
-        "slowMemory"
-      ]
-      // {
-        cpu-features = target.cpuFeatures;
-        kernel = lib.mapNullable image target.kernel;
-        # To 0sim, a key that appears is a change, and a running target would want a restart.
-        nodes = if target.nodes == 1 then null else target.nodes;
-        idle = if target.idle == "auto" then null else target.idle;
-        scratch-disk = target.scratchDisk;
-        slow-disk = toKeyValues target.slowDisk;
-        slow-event = target.slowEvents;
-        slow-memory = toKeyValues target.slowMemory;
-      }
+    withKeys (
+      omitUnset (
+        removeAttrs target [ "slowEvents" ]
+        // {
+          kernel = lib.mapNullable image target.kernel;
+          slowDisk = toKeyValues target.slowDisk;
+          slowEvent = target.slowEvents;
+          slowMemory = toKeyValues target.slowMemory;
+        }
+      )
     );
 
   swap = omitUnset cfg.swap;

@@ -8,10 +8,11 @@ let
   inherit (lib) fileset;
   workspace = lib.importTOML ../../Cargo.toml;
   crate = lib.importTOML manifest;
-  selection = [
+  select = lib.concatMap (name: [
     "--package"
-    crate.package.name
-  ];
+    name
+  ]);
+  ownLibraries = lib.filter (lib.hasPrefix "zerosim-") (lib.attrNames crate.dependencies);
 in
 rustPlatform.buildRustPackage {
   pname = crate.package.name;
@@ -30,8 +31,8 @@ rustPlatform.buildRustPackage {
   };
 
   cargoLock.lockFile = ../../Cargo.lock;
-  cargoBuildFlags = selection;
-  cargoTestFlags = selection;
+  cargoBuildFlags = select [ crate.package.name ];
+  cargoTestFlags = select ([ crate.package.name ] ++ ownLibraries);
 
   meta = {
     inherit (crate.package) description;

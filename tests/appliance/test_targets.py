@@ -5,6 +5,7 @@ import pytest
 from framework.zerosim import GIB, MIB
 
 KEPT = "zerosim-target@kept"
+SHARE = "'/var/lib/a \"share\" %i'"
 
 
 def states(node):
@@ -43,6 +44,7 @@ def test_a_name_that_is_not_declared_is_refused(node):
 
 def test_a_rebuild_starts_new_targets_stops_removed_ones_and_leaves_the_rest(node):
     before = node.targets()["kept"]["pid"]
+    node.succeed(f"install -d -o zerosim {SHARE}")
     assert node.rebuild("changed"), node.log("zerosim-targets")
     status = node.status()
     added, kept, spare = status["targets"]
@@ -53,6 +55,15 @@ def test_a_rebuild_starts_new_targets_stops_removed_ones_and_leaves_the_rest(nod
     assert "restart pending" in node.succeed("0sim status", user="alice")
     # Swap has grown under it.
     assert 12 * GIB - 16 * MIB < status["swap"]["bytes"] < 12 * GIB + 16 * MIB
+
+
+def test_only_a_target_that_asks_gets_a_share_and_a_network(node):
+    added = node.wait_for_target("added")
+    devices = node.wait_for(lambda: node.succeed(f"cat {SHARE}/devices 2>/dev/null || true"))
+    assert devices.split() == ["eth0", "lo"]
+    assert node.succeed(f"cat {added['result']}/meminfo.csv").startswith("time_ns,")
+    units = [KEPT, "zerosim-target@added"]
+    assert [node.unit(unit, "PrivateNetwork") for unit in units] == ["yes", "no"]
 
 
 def test_a_target_stops_cleanly_and_stays_stopped(node):

@@ -175,18 +175,6 @@ def test_what_is_damaged_or_has_failed_is_named_and_left_out(zerosim):
     assert left_out == {"panicked:", "future:", "cut:", "list:", "fifo:"}
 
 
-def test_a_result_from_before_metrics_were_recorded_has_them_in_its_output(zerosim):
-    for side, value in [("a", 5), ("b", 10)]:
-        result = write_result(zerosim.cwd / side)
-        record = json.loads((result / "result.json").read_text())
-        del record["metrics"]
-        (result / "result.json").write_text(json.dumps(record))
-        (result / "stdout").write_text(f"elapsed_ns: {value}\n")
-    assert [(row["metric"], row["change"]) for row in rows(zerosim, "a", "b")] == [
-        ("elapsed_ns", 1)
-    ]
-
-
 def test_a_side_with_two_programs_is_compared_in_the_one_that_both_have(zerosim):
     for folder, values, program in [("a", FAST, "1"), ("b/old", SLOW, "1"), ("b/new", FAST, "2")]:
         write_repeats(zerosim.cwd / folder, values, digests={"kernel": "0", "program": program})

@@ -7,7 +7,7 @@ import pytest
 
 from framework.results import cells, record
 
-RELEASED = Path(__file__).with_name("stored") / "8e2ddae-sweep"
+RELEASED = Path(__file__).with_name("stored") / "8e2ddae/sweep"
 QUARTZ = "latency: { write = 900; };"
 
 

@@ -7,7 +7,7 @@ import pytest
 from framework.checkout import ROOT
 from monitoring.prometheus import ALERTS, DASHBOARD, alert_names
 
-SOURCE = ROOT / "pkgs/zerosim/src/metrics.rs"
+SOURCE = ROOT / "pkgs/zerosim/src/appliance/metrics.rs"
 MANUAL = ROOT / "docs/monitoring.md"
 
 

@@ -42,6 +42,13 @@ let
       };
       slowEvents = [ "misses=kvm:kvm_cpuid" ];
     };
+    other-options = {
+      cbmm = "/srv/profile.csv";
+      failIf = [ "kernel_events > 0" ];
+      fragment = 50;
+      share = "/srv/results";
+      traceFaults = true;
+    };
     nodes-without-cpus = {
       memory = "384M";
       nodes = 3;
@@ -156,7 +163,7 @@ let
           "a relative directory".directory = "work";
           "an unknown clock".clock = "fast";
           "an unknown idle policy".idle = "fast";
-          "an unknown key".ram = "1T";
+          "a table for another key".monitor.psi = "1s";
         }
         (
           big:
@@ -373,17 +380,14 @@ let
           file: map programOf (lib.filter (lib.hasPrefix "Exec") (data.lines (folder + "/${file}")))
         ) (lib.attrNames (builtins.readDir folder))
       )) [ "/usr/bin/0sim" ];
-      # One more key, and every target that runs through an upgrade would want a restart.
-      "a target's defaults stay as they were released" =
+      "any other option reaches the settings, by its key" =
         equal
-          (settingsOf (withOptions {
-            targets.big = { };
-          })).targets.big
           {
-            autostart = true;
-            clock = "virtual";
-            cpus = 1;
-            memory = "16G";
+            inherit ((settingsOf extremes).targets.other-options) fail-if trace-faults;
+          }
+          {
+            fail-if = [ "kernel_events > 0" ];
+            trace-faults = true;
           };
       "nodes and a scratch disk reach the settings" =
         equal
@@ -425,7 +429,13 @@ in
 
   settings = lib.mapAttrs (_: settingsOf) systems;
   # Of the refused systems, those whose fault is in the settings file.
-  refusedSettings = lib.filterAttrs (_: settings: settings != settingsOf defaults) (
-    lib.mapAttrs (_: case: settingsOf (enabled case.module)) refusals
-  );
+  refusedSettings =
+    lib.filterAttrs (_: settings: settings != settingsOf defaults) (
+      lib.mapAttrs (_: case: settingsOf (enabled case.module)) refusals
+    )
+    // {
+      "an unknown key" = settingsOf (withTargets {
+        big.ram = "1T";
+      });
+    };
 }

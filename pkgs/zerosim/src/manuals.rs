@@ -7,14 +7,7 @@ use anyhow::{Context, Result};
 use clap::{ArgGroup, Command, CommandFactory, ValueEnum};
 use clap_mangen::Man;
 
-use crate::cli::Cli;
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Shell {
-    Bash,
-    Zsh,
-    Fish,
-}
+use crate::cli::{Cli, Shell};
 
 impl Shell {
     fn file(self) -> &'static str {

@@ -1,47 +1,72 @@
 //! What the appliance's systemd units call.
 
-use std::fs;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, access};
 use sd_notify::NotifyState;
+use tracing::info;
+use zerosim_platform::swap;
+use zerosim_runner::declared::Declared;
+use zerosim_runner::result_dir::{ResultDir, recover};
+use zerosim_runner::run;
+use zerosim_sys::appliance::{self, RESULTS_DIR, SETTINGS_FILE, STARTED_DIR};
+use zerosim_sys::tool::call;
 
-use super::declared::Declared;
-use super::{RESULTS_DIR, SETTINGS_FILE, STARTED_DIR};
-use crate::limits::Refusal;
-use crate::result::{ResultDir, settle};
-use crate::tool::call;
-use crate::{run, swap};
+use super::sandbox;
+
+/// Why a declared target cannot be started.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{SETTINGS_FILE} declares no target {0:?}")]
+    NotDeclared(String),
+    #[error("this appliance has no swap; see systemctl status zerosim-swap")]
+    NoSwap,
+    #[error("cannot enter {}: {}", .0.display(), .1)]
+    NoDirectory(PathBuf, io::Error),
+    #[error("its share or network has changed; run systemctl restart zerosim-targets first")]
+    SandboxOutdated,
+    #[error("the user zerosim cannot write to the share {}: {}", .0.display(), .1)]
+    Share(PathBuf, io::Error),
+}
 
 pub fn swap_on() -> Result<()> {
     let settings = Declared::read(SETTINGS_FILE)?.swap;
-    swap::start(settings.disk.as_deref(), settings.size()?, settings.wipe)
+    swap::start(settings.disk.as_deref(), settings.size, settings.wipe)
 }
 
 pub fn run_declared(name: &str) -> Result<u8> {
     let declared = Declared::read(SETTINGS_FILE)?;
-    let target = declared.targets.get(name).ok_or_else(|| Refusal::NotDeclared(name.into()))?;
+    let target = declared.targets.get(name).ok_or_else(|| StartError::NotDeclared(name.into()))?;
     if !swap::devices().iter().any(|device| device.is_thin() || device.is_ram()) {
-        return Err(Refusal::NoSwap.into());
+        return Err(StartError::NoSwap.into());
     }
     if let Some(directory) = &target.directory {
         std::env::set_current_dir(directory)
-            .map_err(|error| Refusal::NoDirectory(directory.clone(), error))?;
+            .map_err(|error| StartError::NoDirectory(directory.clone(), error))?;
+    }
+    let spec = target.to_spec(name)?;
+    if !sandbox::is_current(&unit(name), &spec) {
+        return Err(StartError::SandboxOutdated.into());
+    }
+    for share in &spec.share {
+        access(share, Access::WRITE_OK).map_err(|e| StartError::Share(share.clone(), e.into()))?;
     }
     let out = Path::new(RESULTS_DIR).join(name).join(ResultDir::new_name(None));
-    run::run_declared(&target.to_args(name)?, target, &out, || {
+    run::run_declared(&spec, target, &out, || {
         let _ = fs::write(Path::new(STARTED_DIR).join(name), "");
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     })
 }
 
 /// Finishes those that it can write to.
-pub fn settle_declared() {
+pub fn recover_declared() {
     let inside = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     for result in inside(Path::new(RESULTS_DIR)).flat_map(|target| inside(&target.path())) {
-        let _ = settle::if_ended(&result.path());
+        let _ = recover::if_ended(&result.path());
     }
 }
 
@@ -49,15 +74,17 @@ pub fn settle_declared() {
 /// ended, or was stopped by hand, stays so.
 pub fn reconcile() -> Result<()> {
     // After a power cut. Not as root, since targets write there.
-    if let Some((uid, gid)) = super::account() {
-        let mut settle = Command::new(crate::install::program()?);
-        call(settle.args(["internal", "settle-declared"]).uid(uid).gid(gid))?;
+    if let Some((uid, gid)) = appliance::account() {
+        let mut recover = Command::new(zerosim_sys::install::program()?);
+        call(recover.args(["internal", "recover-declared"]).uid(uid).gid(gid))?;
     }
     let declared = Declared::read(SETTINGS_FILE)?.targets;
+    let specs = declared.iter().map(|(name, target)| Ok((unit(name), target.to_spec(name)?)));
+    sandbox::update(&specs.collect::<Result<_>>()?)?;
     for name in in_states("active,activating,failed")? {
         let unit = &unit(&name);
         if !declared.contains_key(&name) {
-            say!("Stopping {unit}, which is no longer declared");
+            info!("Stopping {unit}, which is no longer declared");
             call(Command::new("systemctl").args(["stop", unit]))?;
             // This fails if it has not, as systemd has then forgotten it.
             let _ = call(Command::new("systemctl").args(["reset-failed", unit]));

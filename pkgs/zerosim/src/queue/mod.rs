@@ -8,16 +8,46 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::{Args, Subcommand};
 use serde::Serialize;
+use zerosim_model::sweep::Plan;
+use zerosim_sys::shutdown::Shutdown;
+use zerosim_sys::{files, say};
 
 pub use self::spool::Spool;
 use self::spool::{Job, Stage, Ticket};
-use crate::cli::{QueueArgs, QueueCommand};
-use crate::files;
-use crate::halt::Halt;
-use crate::limits::Refusal;
-use crate::sweep::plan::Plan;
 use crate::sweep::progress::{Tally, roughly};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct QueueArgs {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Option<QueueCommand>,
+}
+
+#[derive(Subcommand)]
+pub enum QueueCommand {
+    /// Take sweeps out of the queue, and end their runs; their results stay
+    Cancel {
+        #[arg(required = true, value_name = "ID")]
+        ids: Vec<u32>,
+    },
+    /// Go on after a reboot; an appliance does that by itself
+    Resume,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum QueueError {
+    #[error("no sweep with the number {0} is waiting or running; see 0sim queue")]
+    NotQueued(u32),
+    #[error("sweep {0} is another member's")]
+    NotYours(u32),
+    #[error("{0}")]
+    Standstill(&'static str),
+}
 
 #[derive(Serialize)]
 struct Row {
@@ -37,7 +67,7 @@ pub fn run(args: &QueueArgs) -> Result<()> {
         Some(QueueCommand::Cancel { ids }) => cancel(&spool, ids),
         Some(QueueCommand::Resume) if worker::is_running(&spool) => Ok(()),
         Some(QueueCommand::Resume) if spool.is_shared => {
-            Err(Refusal::Declined(standstill(&spool).into()).into())
+            Err(QueueError::Standstill(standstill(&spool)).into())
         }
         Some(QueueCommand::Resume) => worker::start(&spool),
     }
@@ -119,21 +149,21 @@ fn cancel(spool: &Spool, ids: &[u32]) -> Result<()> {
     let mut tickets: Vec<_> = ids.iter().map(|&id| Ticket { id, stage: Stage::Waiting }).collect();
     let known = spool.tickets()?;
     if let Some(ticket) = tickets.iter().find(|ticket| !known.contains(ticket)) {
-        return Err(Refusal::NotQueued(ticket.id).into());
+        return Err(QueueError::NotQueued(ticket.id).into());
     }
     // From the last, or it would start as the first ends.
     tickets.sort_by(|a, b| b.cmp(a));
     tickets.dedup();
-    let halt = Halt::on_signals()?;
+    let shutdown = Shutdown::on_signals()?;
     for ticket in tickets {
         let file = files::open_plain(&spool.path(ticket));
         match spool.advance(ticket, Stage::Cancelled) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                return Err(Refusal::NotYourSweep(ticket.id).into());
+                return Err(QueueError::NotYours(ticket.id).into());
             }
             cancelled => cancelled?,
         }
-        halt.wait_until(|| !file.as_ref().is_ok_and(files::is_locked));
+        shutdown.wait_until(|| !file.as_ref().is_ok_and(files::is_locked));
     }
     Ok(())
 }

@@ -11,10 +11,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-
-use crate::appliance::{self, QUEUE_DIR};
-use crate::files;
-use crate::limits::Refusal;
+use zerosim_sys::appliance::{self, QUEUE_DIR};
+use zerosim_sys::files;
 
 const FORMAT: u32 = 1;
 /// All that a job keeps of its user's environment. Other members can read it.
@@ -78,7 +76,7 @@ impl Spool {
         if appliance::is_this_machine() {
             return match fs::read_dir(QUEUE_DIR) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    Err(Refusal::NotAMember.into())
+                    Err(appliance::NotAMember.into())
                 }
                 read => {
                     read.context(QUEUE_DIR).map(|_| Self { dir: QUEUE_DIR.into(), is_shared: true })

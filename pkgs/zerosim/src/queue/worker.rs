@@ -10,11 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::Mode;
+use tracing::{info, warn};
+use zerosim_model::sweep::SWEEP_JSON;
+use zerosim_sys::shutdown::Shutdown;
+use zerosim_sys::{files, tool};
 
 use super::spool::{Job, Spool, Stage, Ticket};
-use crate::halt::Halt;
-use crate::sweep::plan::SWEEP_JSON;
-use crate::{files, sweep, tool};
+use crate::sweep;
 
 const LOCK: &str = "worker.lock";
 const POLL: Duration = Duration::from_secs(2);
@@ -24,7 +26,7 @@ const HISTORY: usize = 50;
 /// An appliance's is a service. A user's own is started by need, and ends with the last job.
 pub fn start(spool: &Spool) -> Result<()> {
     if !spool.is_shared {
-        let mut command = Command::new(crate::install::program()?);
+        let mut command = Command::new(zerosim_sys::install::program()?);
         command.args(["internal", "queue"]).current_dir("/");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         tool::in_own_session(&mut command).spawn().context("cannot start the queue")?;
@@ -41,18 +43,18 @@ pub fn is_running(spool: &Spool) -> bool {
 }
 
 pub fn serve() -> Result<()> {
-    let (spool, halt) = (Spool::open()?, Halt::on_signals()?);
+    let (spool, shutdown) = (Spool::open()?, Shutdown::on_signals()?);
     // One that is about to end may have missed the job that we were started for. So wait.
     let lock = (!spool.is_shared).then(|| File::create(spool.dir.join(LOCK))).transpose()?;
-    halt.wait_until(|| lock.as_ref().is_none_or(files::try_lock));
-    while !halt.is_asked() {
+    shutdown.wait_until(|| lock.as_ref().is_none_or(files::try_lock));
+    while !shutdown.is_asked() {
         let (waiting, over): (Vec<_>, Vec<_>) =
             spool.tickets()?.into_iter().partition(|ticket| ticket.stage == Stage::Waiting);
         for &ticket in over.iter().rev().skip(HISTORY) {
             let _ = fs::remove_file(spool.path(ticket));
         }
         match waiting.first() {
-            Some(&ticket) => attend(&spool, ticket, &halt)?,
+            Some(&ticket) => attend(&spool, ticket, &shutdown)?,
             None if spool.is_shared => std::thread::sleep(POLL),
             None => break,
         }
@@ -60,14 +62,14 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn attend(spool: &Spool, ticket: Ticket, halt: &Halt) -> Result<()> {
-    say!("Starting sweep {}", ticket.id);
-    let ran = command(spool, ticket).and_then(|mut command| Ok(halt.run(&mut command)?));
+fn attend(spool: &Spool, ticket: Ticket, shutdown: &Shutdown) -> Result<()> {
+    info!("Starting sweep {}", ticket.id);
+    let ran = command(spool, ticket).and_then(|mut command| Ok(shutdown.run(&mut command)?));
     match ran {
         // It stays first in the queue, for the next boot.
-        _ if halt.is_asked() => return Ok(()),
-        Ok(status) => say!("Sweep {} has ended: {status}", ticket.id),
-        Err(error) => say!("Cannot run sweep {}: {error:#}", ticket.id),
+        _ if shutdown.is_asked() => return Ok(()),
+        Ok(status) => info!("Sweep {} has ended: {status}", ticket.id),
+        Err(error) => warn!("Cannot run sweep {}: {error:#}", ticket.id),
     }
     match spool.advance(ticket, Stage::Ended) {
         Err(_) if !spool.path(ticket).exists() => Ok(()),
@@ -78,7 +80,7 @@ fn attend(spool: &Spool, ticket: Ticket, halt: &Halt) -> Result<()> {
 
 fn command(spool: &Spool, ticket: Ticket) -> Result<Command> {
     let file = files::open_plain(&spool.path(ticket))?;
-    let (owner, program) = (file.metadata()?, crate::install::program()?);
+    let (owner, program) = (file.metadata()?, zerosim_sys::install::program()?);
     ensure!(owner.nlink() == 1, "its file is a link to another");
     ensure!(owner.mode() & 0o022 == 0, "others than its owner can write to its file");
     let mut command = Command::new(&program);
@@ -107,9 +109,9 @@ pub fn run_job(id: u32) -> Result<u8> {
     let log = File::options().append(true).create(true).open(&path);
     rustix::stdio::dup2_stderr(log.with_context(|| format!("cannot write {}", path.display()))?)?;
 
-    let mut halt = Halt::on_signals()?;
-    halt.ticket = Some(spool.path(Ticket { id, stage: Stage::Waiting }));
-    sweep::drive(&job.dir, None, &halt)
+    let mut shutdown = Shutdown::on_signals()?;
+    shutdown.ticket = Some(spool.path(Ticket { id, stage: Stage::Waiting }));
+    sweep::drive(&job.dir, None, &shutdown)
 }
 
 /// Leaves nothing of the environment of whoever started the worker.

@@ -9,21 +9,20 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use zerosim_model::result::kernel_events::KernelEvent;
+use zerosim_model::result::{CONSOLE_LOG, Outcome, RESULT_JSON};
+use zerosim_model::settings::Engine;
+use zerosim_model::spec::{self, EngineChoice, RunSpec, keys};
+use zerosim_model::sweep::{ATTEMPTS, Cell, Plan};
+use zerosim_model::text::tame;
+use zerosim_runner::digester::{self, Digester};
+use zerosim_runner::preflight;
+use zerosim_runner::result_dir::recover;
+use zerosim_sys::files;
+use zerosim_sys::install::Install;
+use zerosim_sys::shutdown::Shutdown;
 
-use super::matrix;
-use super::plan::{Cell, Plan};
-use crate::cli::{self, EngineChoice, RunArgs};
-use crate::digests::Digester;
-use crate::halt::Halt;
-use crate::install::Install;
-use crate::result::kernel_events::KernelEvent;
-use crate::result::{CONSOLE_LOG, Outcome, RESULT_JSON, settle};
-use crate::run::text::tame;
-use crate::settings::Engine;
-use crate::{files, preflight};
-
-/// Holds the attempts that gave no answer, and the cells' locks.
-pub const ATTEMPTS: &str = "attempts";
+use crate::logging;
 
 /// What a sweep needs of a `result.json`.
 #[derive(Debug, Deserialize)]
@@ -79,7 +78,7 @@ fn brief(result: &Path) -> Option<Brief> {
 /// A cell's result, if it says something about the target. Running it again would only repeat that.
 pub fn answer(dir: &Path, cell: &Cell) -> Option<Brief> {
     let timeout = |args: &[String]| {
-        args.iter().find_map(|arg| cli::timeout(arg.strip_prefix("--timeout=")?).ok())
+        args.iter().find_map(|arg| spec::timeout(arg.strip_prefix("--timeout=")?).ok())
     };
     brief(&dir.join(&cell.name)).filter(|brief| match brief.outcome {
         Outcome::Ok | Outcome::Failed | Outcome::Panic | Outcome::Oom => true,
@@ -96,7 +95,7 @@ pub fn place_when_run(dir: &Path, plan: &Plan) -> Option<PathBuf> {
 }
 
 /// The options that `--engine auto` goes by, or None if the run leaves it nothing to choose.
-fn engine_question(args: &RunArgs) -> Option<Vec<String>> {
+fn engine_question(args: &RunSpec) -> Option<Vec<String>> {
     let is_open = args.platform.engine == EngineChoice::Auto && !args.ground_truth;
     is_open.then(|| args.platform.to_flags().into_iter().chain(args.lasting.clone()).collect())
 }
@@ -105,7 +104,7 @@ pub struct Runner<'a> {
     dir: &'a Path,
     plan: &'a Plan,
     install: &'a Install,
-    halt: &'a Halt,
+    shutdown: &'a Shutdown,
     /// This is a node of a cluster, whose own programs may differ from those of the sweep's machine.
     is_elsewhere: bool,
     engines: HashMap<Vec<String>, Engine>,
@@ -116,23 +115,23 @@ impl<'a> Runner<'a> {
         dir: &'a Path,
         plan: &'a Plan,
         install: &'a Install,
-        halt: &'a Halt,
+        shutdown: &'a Shutdown,
         is_elsewhere: bool,
     ) -> Self {
-        Self { dir, plan, install, halt, is_elsewhere, engines: HashMap::new() }
+        Self { dir, plan, install, shutdown, is_elsewhere, engines: HashMap::new() }
     }
 
     /// Two engines' times cannot be compared, and `auto` may choose another after a reboot or an
     /// upgrade. So a sweep stays on the one that it began on.
     pub fn keep_to_engine_of(&mut self, cell: &Cell, brief: &Brief) {
-        let question = matrix::parse(&cell.args).ok().as_ref().and_then(engine_question);
+        let question = keys::parse(&cell.args).ok().as_ref().and_then(engine_question);
         if let Some((question, engine)) = question.zip(brief.platform.engine) {
             self.engines.entry(question).or_insert(engine);
         }
     }
 
     /// Fails if the simulator has given no answer, and is not to be tried again.
-    pub fn settle(&self, cell: &Cell, retrying: impl Fn(&str)) -> Result<Brief> {
+    pub fn complete(&self, cell: &Cell, retrying: impl Fn(&str)) -> Result<Brief> {
         let result = self.dir.join(&cell.name);
         let _lock = self.lock(cell)?;
         loop {
@@ -142,7 +141,7 @@ impl<'a> Runner<'a> {
             }
             let last = brief(&result);
             let failures = self.set_aside(cell, last.as_ref())?;
-            ensure!(!self.halt.is_asked(), "interrupted");
+            ensure!(!self.shutdown.is_asked(), "interrupted");
             let why = last.and_then(|brief| brief.message).map(|message| tame(&message));
             if failures > self.plan.retries as usize {
                 let why = why.unwrap_or("the simulator failed".into());
@@ -160,15 +159,15 @@ impl<'a> Runner<'a> {
         let path = self.dir.join(ATTEMPTS).join(format!(".{}.lock", cell.name));
         let lock = fs::create_dir_all(self.dir.join(ATTEMPTS)).and_then(|()| File::create(&path));
         let lock = lock.with_context(|| format!("cannot create {}", path.display()))?;
-        ensure!(self.halt.wait_until(|| files::try_lock(&lock)), "interrupted");
+        ensure!(self.shutdown.wait_until(|| files::try_lock(&lock)), "interrupted");
         Ok(lock)
     }
 
     /// The run of a sweep that was killed takes a while to end.
     fn wait_for_orphan(&self, result: &Path) -> Result<()> {
         if let Ok(console) = files::open_plain(&result.join(CONSOLE_LOG)) {
-            ensure!(self.halt.wait_until(|| !files::is_locked(&console)), "interrupted");
-            let _ = settle::if_ended(result);
+            ensure!(self.shutdown.wait_until(|| !files::is_locked(&console)), "interrupted");
+            let _ = recover::if_ended(result);
         }
         Ok(())
     }
@@ -193,11 +192,16 @@ impl<'a> Runner<'a> {
         Ok(count("failed"))
     }
 
-    fn check_unchanged(&self, cell: &Cell, args: &RunArgs) -> Result<()> {
+    fn check_unchanged(&self, cell: &Cell, args: &RunSpec) -> Result<()> {
         let folder = self.plan.folder();
         let kernel = preflight::kernel(args, self.install, folder)?;
         let now = Digester::new(self.install, folder).of(args, &kernel)?;
-        match now.changed(&cell.digests.clone().unwrap_or_default(), args, self.is_elsewhere) {
+        match digester::changed(
+            &now,
+            &cell.digests.clone().unwrap_or_default(),
+            args,
+            self.is_elsewhere,
+        ) {
             Some(what) => {
                 bail!("{} has changed since the sweep was started; start it again", tame(&what))
             }
@@ -206,11 +210,11 @@ impl<'a> Runner<'a> {
     }
 
     fn run(&self, cell: &Cell, result: &Path) -> Result<()> {
-        let args = matrix::parse(&cell.args)?;
+        let args = keys::parse(&cell.args)?;
         self.check_unchanged(cell, &args)?;
         let mut complaint = tempfile::tempfile_in(self.dir.join(ATTEMPTS))?;
-        let mut command = Command::new(crate::install::program()?);
-        command.args(["run", "--quiet", "--out"]).arg(result);
+        let mut command = Command::new(zerosim_sys::install::program()?);
+        command.args(["run", "--quiet", "--out"]).arg(result).env_remove(logging::VARIABLE);
         let engine = engine_question(&args).and_then(|question| self.engines.get(&question));
         let mut options = cell.args.iter().take_while(|arg| *arg != "--");
         let auto = options.position(|option| option.starts_with("--engine="));
@@ -220,9 +224,9 @@ impl<'a> Runner<'a> {
         }
         command.args(words);
         command.current_dir(self.plan.folder()).stdin(Stdio::null()).stdout(Stdio::null());
-        let status = self.halt.run(command.stderr(complaint.try_clone()?));
+        let status = self.shutdown.run(command.stderr(complaint.try_clone()?));
         status.with_context(|| format!("cannot run in {}", self.plan.folder().display()))?;
-        if !result.exists() && !self.halt.is_asked() {
+        if !result.exists() && !self.shutdown.is_asked() {
             let mut why = String::new();
             complaint.rewind().and_then(|()| complaint.take(4096).read_to_string(&mut why))?;
             bail!(tame(why.trim_start_matches("0sim: ")));

@@ -4,26 +4,19 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Arg, ArgAction, CommandFactory};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use zerosim_model::spec::keys::{Key, Keys, Place};
+use zerosim_model::sweep::ARM;
 use zerosim_shared::size::{MIB, Size};
-use zerosim_shared::suggest;
-
-use crate::cli::RunArgs;
-use crate::toml_file;
+use zerosim_sys::toml_file;
 
 pub const MAX_RUNS: u32 = 10_000;
 /// `sweep.json` spells out the options of each run.
 const MAX_TEXT: u64 = 64 * MIB;
 const MAX_RETRIES: u32 = 100;
-/// The axis that `[arms]` makes.
-pub const ARM: &str = "arm";
 
 const OWN_KEYS: [&str; 4] = ["repeats", "retries", "matrix", "arms"];
-/// Options that make no sense for a run of a sweep, or that the sweep sets.
-const NOT_FOR_SWEEPS: [&str; 8] =
-    ["detach", "dry-run", "fail-if", "name", "out", "quiet", "stall", "tty"];
 
 #[derive(Debug, PartialEq)]
 pub struct SweepFile {
@@ -59,7 +52,7 @@ type Value<'a> = Spanned<DeValue<'a>>;
 
 struct Reader {
     line_starts: Vec<usize>,
-    options: Vec<(String, Arg)>,
+    keys: Keys,
 }
 
 impl SweepFile {
@@ -124,13 +117,9 @@ impl SweepFile {
 
 impl Reader {
     fn new(text: &str) -> Self {
-        let command = RunArgs::command();
-        let named = command
-            .get_arguments()
-            .map(|arg| (arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned(), arg.clone()));
         Self {
             line_starts: text.match_indices('\n').map(|(at, _)| at + 1).collect(),
-            options: named.filter(|(key, _)| !NOT_FOR_SWEEPS.contains(&key.as_str())).collect(),
+            keys: Keys::of(Place::Sweep),
         }
     }
 
@@ -167,7 +156,7 @@ impl Reader {
         if OWN_KEYS.contains(&name.as_str()) {
             bail!("line {line}: {name} cannot vary; move it above [matrix]");
         }
-        self.option(&name, line, &[])?;
+        self.key(&name, line, &[])?;
         let values = list(value);
         ensure!(!values.is_empty(), "line {line}: {name} has no values");
         let mut seen = HashSet::new();
@@ -197,48 +186,21 @@ impl Reader {
         Ok(Axis { name: ARM.into(), choices: arms.into_iter().map(choice).collect::<Result<_>>()? })
     }
 
-    fn option(&self, key: &str, line: usize, also: &[&str]) -> Result<&Arg> {
-        if let Some((_, arg)) = self.options.iter().find(|(known, _)| known == key) {
-            return Ok(arg);
-        }
-        ensure!(!NOT_FOR_SWEEPS.contains(&key), "line {line}: a sweep cannot set {key}");
-        ensure!(!OWN_KEYS.contains(&key), "line {line}: {key} belongs above the first [table]");
-        let meant = match key {
-            "size" | "sizes" | "mem" | "ram" => suggest::this("memory"),
-            "vcpus" | "cores" => suggest::this("cpus"),
-            "args" | "arguments" | "cmdline" => suggest::this("append"),
-            _ => {
-                let known = self.options.iter().map(|(known, _)| known.as_str());
-                suggest::nearest(key, known.chain(also.iter().copied()))
-            }
-        };
-        let meant = meant.unwrap_or("; the keys are the options of 0sim run".into());
-        bail!("line {line}: there is no key {key:?}{meant}")
+    fn key(&self, name: &str, line: usize, also: &[&str]) -> Result<&Key> {
+        ensure!(!OWN_KEYS.contains(&name), "line {line}: {name} belongs above the first [table]");
+        self.keys.find(name, also).with_context(|| format!("line {line}"))
     }
 
-    fn setting(&self, key: &str, line: usize, value: &Value, also: &[&str]) -> Result<Setting> {
-        let option = self.option(key, line, also)?;
-        let is_list = value.get_ref().is_array();
+    fn setting(&self, name: &str, line: usize, value: &Value, also: &[&str]) -> Result<Setting> {
+        let (key, is_list) = (self.key(name, line, also)?, value.get_ref().is_array());
         ensure!(
-            !is_list || matches!(option.get_action(), ArgAction::Append),
-            "line {line}: {key} takes one value here; to try several, list them under [matrix]"
+            !is_list || key.takes_list(),
+            "line {line}: {name} takes one value here; to try several, list them under [matrix]"
         );
         let words: Option<Vec<_>> = list(value).iter().map(scalar).collect();
-        let words = words.ok_or_else(|| anyhow!("line {line}: {key} takes text or a number"))?;
-        toml_file::check_text(&words.join(" ")).with_context(|| format!("line {line}"))?;
-        let shown = words.join(" ");
-        let args = match option.get_action() {
-            ArgAction::SetTrue => match shown.trim().to_ascii_lowercase().as_str() {
-                "true" => vec![format!("--{key}")],
-                "false" => Vec::new(),
-                _ => bail!("line {line}: {key} is true or false"),
-            },
-            _ if !option.is_positional() => words.iter().map(|w| format!("--{key}={w}")).collect(),
-            _ if shown.trim().is_empty() => bail!("line {line}: the command is empty"),
-            _ if is_list => [vec!["--".into()], words].concat(),
-            _ => ["--", "bash", "-c", &shown].map(Into::into).into(),
-        };
-        Ok(Setting { key: key.into(), line, args, shown })
+        let words = words.ok_or_else(|| anyhow!("line {line}: {name} takes text or a number"))?;
+        let args = key.arguments(&words, is_list).with_context(|| format!("line {line}"))?;
+        Ok(Setting { key: name.into(), line, args, shown: words.join(" ") })
     }
 }
 

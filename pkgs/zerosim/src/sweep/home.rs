@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
+use zerosim_model::digests;
+use zerosim_model::result::DEFAULT_PARENT;
+use zerosim_model::sweep::{Plan, SWEEP_JSON};
+use zerosim_sys::files::BadFile;
 
 use super::cell;
-use super::plan::{Plan, SWEEP_JSON};
-use crate::digests;
-use crate::limits::Refusal;
-use crate::result::DEFAULT_PARENT;
 
 /// The sweep file as it was, for whoever is given the directory.
 pub const COPY: &str = "sweep.toml";
@@ -38,12 +38,12 @@ pub fn lock(cwd: &Path, out: Option<&Path>) -> Option<File> {
 }
 
 /// Without `out`, that has the file's `stem`, and a hash of its path if the stem is taken.
-pub fn find(cwd: &Path, out: Option<&Path>, stem: &str, source: &Source) -> Result<Home, Refusal> {
+pub fn find(cwd: &Path, out: Option<&Path>, stem: &str, source: &Source) -> Result<Home, BadFile> {
     let open = |shown: PathBuf| {
         let dir = cwd.join(&shown);
         match stored_plan(&dir, source) {
             Ok(plan) => Ok(Home { shown, dir, plan }),
-            Err(error) => Err(Refusal::Settings(shown, anyhow!("{error:#}; choose another --out"))),
+            Err(error) => Err(BadFile::new(shown, anyhow!("{error:#}; choose another --out"))),
         }
     };
     if let Some(out) = out {

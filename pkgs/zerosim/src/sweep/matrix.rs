@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
-use clap::Parser;
-use clap::error::{ContextKind, ErrorKind};
+use anyhow::{Context, Result, bail, ensure};
+use zerosim_model::digests::Digests;
+use zerosim_model::limits;
+use zerosim_model::spec::RunSpec;
+use zerosim_model::spec::keys::{parse, parse_alone};
+use zerosim_model::sweep::{ARM, Cell, Labels};
+use zerosim_runner::{digester, kernel, preflight};
 use zerosim_shared::suggest;
 
-use super::file::{ARM, Axis, Choice, Setting, SweepFile};
-use super::plan::{Cell, Labels, kernel_digest};
-use crate::cli::RunArgs;
-use crate::digests::Digests;
-use crate::{limits, preflight};
+use super::file::{Axis, Choice, Setting, SweepFile};
 
 /// These say what is asked. Cells that differ only in other ways are the arms of a comparison.
 const QUESTION: [&str; 5] = ["workload", "command", "memory", "cpus", "nodes"];
@@ -20,7 +20,7 @@ const QUESTION: [&str; 5] = ["workload", "command", "memory", "cpus", "nodes"];
 const MAX_TASKS: usize = 1000;
 
 /// Refuses what cannot work where the cells are to run. Gives a run's digests, if they are needed.
-pub type Check<'a> = &'a mut dyn FnMut(&RunArgs) -> Result<Option<Digests>>;
+pub type Check<'a> = &'a mut dyn FnMut(&RunSpec) -> Result<Option<Digests>>;
 
 /// One choice from each axis, with all that it sets.
 struct Variant<'a> {
@@ -36,7 +36,9 @@ pub fn cells(file: &SweepFile, check: Check) -> Result<Vec<Cell>> {
     for setting in file.common.iter().chain(choices.flat_map(|choice| &choice.settings)) {
         let Setting { key, line, shown, .. } = setting;
         let place = || format!("line {line}: {key} = {shown:?}");
-        if let Some(path) = parse_alone(setting).with_context(place)?.and_then(|args| args.kernel) {
+        if let Some(path) =
+            parse_alone(&setting.args).with_context(place)?.and_then(|args| args.kernel)
+        {
             if !kernels.contains_key(&path) {
                 kernels.insert(path.clone(), find_kernel(&path).with_context(place)?);
             }
@@ -92,7 +94,7 @@ impl<'a> Variant<'a> {
         settings.iter().flat_map(|setting| setting.args.clone()).collect()
     }
 
-    fn check(&self, check: Check) -> Result<(RunArgs, Option<Digests>)> {
+    fn check(&self, check: Check) -> Result<(RunSpec, Option<Digests>)> {
         let args = parse(&self.args())?;
         if args.command.is_empty() && args.workload.is_none() {
             bail!("there is nothing to run; give a workload or a command");
@@ -129,39 +131,6 @@ fn number_tasks(cells: &mut [Cell]) {
     }
 }
 
-fn try_parse(args: &[String]) -> Result<RunArgs, clap::Error> {
-    RunArgs::try_parse_from(["run".to_owned()].iter().chain(args))
-}
-
-/// None if its value is good, but it needs another option.
-fn parse_alone(setting: &Setting) -> Result<Option<RunArgs>> {
-    match try_parse(&setting.args) {
-        Err(error) if error.kind() == ErrorKind::MissingRequiredArgument => Ok(None),
-        _ => parse(&setting.args).map(Some),
-    }
-}
-
-/// With the reason alone, as a file has no usage to show.
-pub fn parse(args: &[String]) -> Result<RunArgs> {
-    try_parse(args).map_err(|error| {
-        let get = |kind| error.get(kind).map(ToString::to_string);
-        match (error.kind(), std::error::Error::source(&error), get(ContextKind::ValidValue)) {
-            (_, Some(reason), _) => anyhow!("{reason}"),
-            (ErrorKind::InvalidValue, _, Some(valid)) if !valid.is_empty() => {
-                anyhow!("expected one of {valid}")
-            }
-            _ => {
-                let text = error.to_string();
-                let reason = text.trim_start_matches("error: ").split("\n\n").next();
-                anyhow!(
-                    "{}",
-                    reason.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
-                )
-            }
-        }
-    })
-}
-
 fn find_kernel(path: &Path) -> Result<String> {
     if path.exists() {
         return kernel_digest(path);
@@ -178,6 +147,12 @@ fn find_kernel(path: &Path) -> Result<String> {
     let meant = suggest::nearest(&name, names.iter().map(String::as_str));
     let meant = meant.unwrap_or("; a path starts from the sweep file's folder".into());
     bail!("there is no {}{meant}", missing.display())
+}
+
+pub fn kernel_digest(path: &Path) -> Result<String> {
+    let file = kernel::main_file(path)?;
+    ensure!(file.is_file(), "it is not a plain file");
+    Ok(digester::of_file(&file)?)
 }
 
 #[cfg(test)]

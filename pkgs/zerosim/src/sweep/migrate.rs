@@ -6,11 +6,14 @@
 
 use std::path::Path;
 
-use super::matrix;
-use super::plan::{Cell, Plan, kernel_digest};
-use crate::digests::{Digester, Digests};
-use crate::install::Install;
-use crate::preflight;
+use zerosim_model::digests::Digests;
+use zerosim_model::spec::keys;
+use zerosim_model::sweep::{Cell, Plan};
+use zerosim_runner::digester::Digester;
+use zerosim_runner::preflight;
+use zerosim_sys::install::Install;
+
+use super::matrix::kernel_digest;
 
 /// The sweep is in `dir`, and its file in `folder`. Gives whether there was anything to do.
 pub fn migrate(plan: &mut Plan, dir: &Path, folder: &Path, install: &Install) -> bool {
@@ -19,7 +22,7 @@ pub fn migrate(plan: &mut Plan, dir: &Path, folder: &Path, install: &Install) ->
     }
     let mut digester = Digester::new(install, folder);
     let mut digests_of = |cell: &Cell| -> Option<Digests> {
-        let args = matrix::parse(&cell.args).ok()?;
+        let args = keys::parse(&cell.args).ok()?;
         // Of a kernel that was given, the old plan can tell.
         let kernel = args.kernel.as_ref().and_then(|path| kernel_digest(&folder.join(path)).ok());
         (kernel == cell.kernel_digest).then_some(())?;

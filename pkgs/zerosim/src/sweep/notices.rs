@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
+use zerosim_analysis::traits::{describe_command, describe_engine, short};
+use zerosim_model::spec::keys;
+use zerosim_model::sweep::Cell;
+use zerosim_model::text::tame;
 
 use super::cell::Brief;
-use super::matrix;
-use super::plan::Cell;
-use crate::analysis::traits::{describe_command, describe_engine, short};
-use crate::cli::spec;
-use crate::run::text::tame;
 
 const MAX_EVENTS_SHOWN: usize = 3;
 const MAX_VALUES_SHOWN: usize = 10;
@@ -29,8 +28,7 @@ impl Notices {
         self.engines
             .extend(brief.platform.engine.map(|engine| describe_engine(&engine.to_string())));
         self.kernels.insert(short(&brief.target.kernel));
-        self.commands
-            .extend(matrix::parse(&cell.args).map(|args| describe_command(&spec::of(&args))));
+        self.commands.extend(keys::parse(&cell.args).map(|args| describe_command(&args.stored())));
         self.verdicts.insert(short(&brief.clock.verdict));
 
         let events = brief.kernel_events.iter().take(MAX_EVENTS_SHOWN);

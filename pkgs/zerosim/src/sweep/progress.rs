@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use zerosim_model::result::Outcome;
+use zerosim_model::sweep::{Cell, Labels};
 
 use super::cell::{self, Brief};
-use super::plan::{Cell, Labels};
-use crate::result::Outcome;
 
 #[derive(Default, Serialize)]
 pub struct Tally {

@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use zerosim_model::sweep::Plan;
+use zerosim_sys::files::{self, Readers};
+use zerosim_sys::say;
+use zerosim_sys::tool::call;
 
-use super::plan::Plan;
 use super::progress::Tally;
-use crate::files::{self, Readers};
-use crate::limits::Refusal;
-use crate::tool::call;
 
 /// Paths come as arguments, and not through `--output`, in which Slurm would expand them.
 const SCRIPT: &str = r#"#!/bin/sh
@@ -22,8 +22,12 @@ exec >>"$2/slurm-$SLURM_ARRAY_JOB_ID.$SLURM_ARRAY_TASK_ID.log" 2>&1
 exec "$1" internal sweep-task "$2" "$SLURM_ARRAY_TASK_ID"
 "#;
 
-pub fn check() -> Result<(), Refusal> {
-    which::which("sbatch").map(drop).or(Err(Refusal::NoSlurm))
+#[derive(Debug, thiserror::Error)]
+#[error("sbatch is not on PATH; run this on a machine of the Slurm cluster")]
+pub struct NoSlurm;
+
+pub fn check() -> Result<(), NoSlurm> {
+    which::which("sbatch").map(drop).or(Err(NoSlurm))
 }
 
 pub fn submit(dir: &Path, plan: &Plan, options: &[OsString]) -> Result<()> {
@@ -40,7 +44,7 @@ pub fn submit(dir: &Path, plan: &Plan, options: &[OsString]) -> Result<()> {
     // A target's timings need the box to themselves.
     sbatch.args(["--parsable", "--exclusive", "--requeue", "--job-name=0sim", "--chdir=/"]);
     sbatch.args(["--output=/dev/null", &format!("--array={}", list.join(","))]).args(options);
-    let job = call(sbatch.arg(script).arg(crate::install::program()?).arg(dir))?;
+    let job = call(sbatch.arg(script).arg(zerosim_sys::install::program()?).arg(dir))?;
     let job = job.trim().split(';').next().unwrap_or_default();
     say!("0sim: {} runs, in {} tasks; see squeue --job {job}", missing.len(), tasks.len());
     Ok(writeln!(std::io::stdout(), "{job}")?)

@@ -1,0 +1,20 @@
+//! Digests of the files that a run's result depends on. They say whether two runs ran the same.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Digests {
+    pub kernel: String,
+    pub modules: Option<String>,
+    pub program: Option<String>,
+    /// By their names in the options, the command or a script.
+    pub inputs: BTreeMap<String, String>,
+}
+
+pub fn of_bytes(bytes: &[u8]) -> String {
+    format!("{:016x}", XxHash64::oneshot(0, bytes))
+}

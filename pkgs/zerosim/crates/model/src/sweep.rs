@@ -1,0 +1,132 @@
+//! A sweep's `sweep.json`: the cells that its directory is to hold. docs/sweeps.md describes it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use zerosim_sys::files::{self, Readers};
+
+use crate::digests::{self, Digests};
+
+pub const FORMAT: u32 = 1;
+pub const SWEEP_JSON: &str = "sweep.json";
+/// Holds the attempts that gave no answer, and the cells' locks.
+pub const ATTEMPTS: &str = "attempts";
+/// The axis that `[arms]` makes.
+pub const ARM: &str = "arm";
+const MAX_SLUG: usize = 60;
+
+/// The value of each axis, outermost first.
+pub type Labels = Vec<(String, String)>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub format: u32,
+    /// The sweep file's real path. Cells run in its folder.
+    pub file: PathBuf,
+    /// The real path of the sweep's directory, as it was then. None in a plan whose cells have no
+    /// digests, until it has been migrated.
+    #[serde(default)]
+    pub dir: Option<PathBuf>,
+    /// For each [`Cell::identity`] that such a plan had: the hash in the names of its results.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub adopted: BTreeMap<String, String>,
+    /// Counts the times that the sweep has been started. Each allows a cell new attempts.
+    pub round: u32,
+    pub retries: u32,
+    pub cells: Vec<Cell>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cell {
+    /// That of its result directory.
+    pub name: String,
+    pub labels: Labels,
+    pub repeat: u32,
+    /// Its index in a job array.
+    pub task: usize,
+    /// For `0sim run`.
+    pub args: Vec<String>,
+    pub kernel_digest: Option<String>,
+    /// As they were when the sweep was started.
+    #[serde(default)]
+    pub digests: Option<Digests>,
+}
+
+impl Cell {
+    /// A hash of all that its result depends on. So a change to the sweep file, or to a file that
+    /// the run uses, makes new cells, and leaves the results of the old ones alone.
+    pub fn identity(&self) -> String {
+        let command = self.args.iter().position(|arg| arg == "--").unwrap_or(self.args.len());
+        let (options, command) = self.args.split_at(command);
+        let options = options.iter().filter(|option| !option.starts_with("--timeout="));
+        let args: Vec<_> = options.chain(command).collect();
+        let arm = self.labels.iter().find(|(axis, _)| axis == ARM).map(|(_, label)| label);
+        let identity = serde_json::json!([args, self.digests, arm]).to_string();
+        format!("{:.10}", digests::of_bytes(identity.as_bytes()))
+    }
+
+    /// The name of its result, with that hash in it.
+    pub fn name_with(&self, hash: &str) -> String {
+        let parts = self.labels.iter().map(|(_, label)| label.rsplit('/').next().unwrap_or(label));
+        let words: Vec<_> = parts
+            .flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'))
+            .map(|word| word.trim_matches('.'))
+            .filter(|word| !word.is_empty())
+            .collect();
+        let slug = if words.is_empty() { "run".into() } else { words.join("-") };
+        format!("{slug:.MAX_SLUG$}-{hash}-{}", self.repeat)
+    }
+}
+
+impl Plan {
+    pub fn read(dir: &Path) -> Result<Self> {
+        let path = dir.join(SWEEP_JSON);
+        let read = || {
+            let file = files::open_plain(&path)?;
+            let plan: Self = serde_json::from_reader(BufReader::new(file))?;
+            ensure!(plan.format <= FORMAT, "its format is {}; use a later 0sim", plan.format);
+            for Cell { name, .. } in &plan.cells {
+                ensure!(!name.contains('/') && !name.starts_with('.'), "{name:?} is no cell");
+            }
+            let is_hash = |text: &String| text.bytes().all(|byte| byte.is_ascii_hexdigit());
+            ensure!(plan.adopted.values().all(is_hash), "it has adopted what is no hash");
+            Ok(plan)
+        };
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        let text = serde_json::to_string_pretty(self)? + "\n";
+        files::publish(&dir.join(SWEEP_JSON), &text, Readers::AsUmaskSays)?;
+        Ok(files::sync_folder(dir)?)
+    }
+
+    /// Goes on from the plan that its directory has had until now.
+    pub fn succeed(&mut self, stored: Self) {
+        (self.round, self.adopted) = (stored.round + 1, stored.adopted);
+        for cell in &mut self.cells {
+            if let Some(hash) = self.adopted.get(&cell.identity()) {
+                cell.name = cell.name_with(hash);
+            }
+        }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.file.parent().unwrap_or(&self.file)
+    }
+}
+
+pub fn describe(labels: &[(String, String)]) -> String {
+    let parts: Vec<_> = labels.iter().map(|(axis, label)| format!("{axis}={label}")).collect();
+    parts.join(", ").replace(char::is_control, " ")
+}
+
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}", format!("{} #{}", describe(&self.labels), self.repeat).trim_start())
+    }
+}

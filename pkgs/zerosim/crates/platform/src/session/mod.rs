@@ -1,0 +1,218 @@
+//! The platform's side of a run: launches the target's QEMU, relays its agent and console, and
+//! samples the platform until the target ends.
+
+mod bitmaps;
+mod debugger;
+mod footprint;
+pub mod guard_client;
+mod initramfs;
+pub mod ports;
+pub mod relay;
+mod sampler;
+mod stall;
+mod unprivileged;
+mod zbit;
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::OFlags;
+use zerosim_model::protocol::{Control, Ending, Event};
+use zerosim_model::result::SCRATCH_DISK;
+use zerosim_model::settings::{Clock, Target, View};
+use zerosim_shared::channel::{self, Sender};
+use zerosim_sys::{files, qemu};
+
+use self::debugger::Debugger;
+use self::guard_client::GuardClient;
+use self::sampler::Sampler;
+use self::stall::Stall;
+use crate::clock::{TargetClock, leak};
+use crate::qemu_args::target::{CONSOLE_FD, DISK_FD, GDB_FD, INITRAMFS_FD, PORT_FD, command_line};
+use crate::{slow, swap};
+
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+const MAX_QEMU_ERRORS: u64 = 4096;
+/// An embedded platform's second disk.
+const SWAP_DISK: &str = "/dev/vdb";
+
+/// Runs one target. It is gone when this returns.
+pub fn serve(
+    mut input: impl Read + Send + 'static,
+    output: impl Write + Send + 'static,
+) -> io::Result<()> {
+    let events = Sender::new(output);
+    let end = |ending: Result<Ending>| {
+        events.send(&Event::Ended(ending.unwrap_or_else(|e| Ending::Failed(format!("{e:#}")))))
+    };
+    events.send(&Event::Ready(sampler::facts()?))?;
+    match channel::receive(&mut input)? {
+        Control::Run(target, view) => match Session::launch(&target, &view) {
+            // Taking down a large target is slow, and waits until the news is out.
+            Ok(mut session) => end(session.watch(input, &events)),
+            Err(error) => end(Err(error)),
+        },
+        Control::Grow(to) => {
+            end(swap::grow_to(SWAP_DISK.as_ref(), to.disk, to.volume).map(|()| Ending::Stopped))
+        }
+        Control::Calibrate => match leak::calibrate() {
+            Ok(calibration) => events.send(&Event::Calibrated(calibration)),
+            Err(error) => end(Err(error)),
+        },
+        Control::Try => end(leak::glance(0).map(|_| Ending::Stopped)),
+        _ => end(Ok(Ending::Stopped)),
+    }
+}
+
+struct Session {
+    qemu: Child,
+    agent: UnixStream,
+    console: UnixStream,
+    debugger: Debugger,
+    guard: Arc<GuardClient>,
+    clock: Option<Arc<TargetClock>>,
+    sampler: Sampler,
+    stall: Stall,
+    /// The target's size, until QEMU's bitmaps for it are paged out.
+    bitmaps_for: Option<u64>,
+    _loan: Option<unprivileged::Loan>,
+}
+
+impl Session {
+    fn launch(target: &Target, view: &View) -> Result<Self> {
+        let mut command = command_line(target, view).command();
+        let clock = match target.clock {
+            Clock::Virtual => Some(Arc::new(TargetClock::bind_to(&mut command, target)?)),
+            Clock::Host => None,
+        };
+        let meter = clock.as_deref().map_or(Ok(None), |clock| slow::arrange(target, clock))?;
+        if !target.ground_truth && target.window > 0 {
+            zbit::opt_in(&mut command, target.window);
+        }
+        if let Some(cpus) = &target.pin {
+            cpus.confine(&mut command);
+        }
+        let loan = unprivileged::arrange(&mut command, &view.outbox())?;
+        let (agent, agent_end) = UnixStream::pair()?;
+        let (console, console_end) = UnixStream::pair()?;
+        let initramfs = initramfs::build(target, view)?;
+        let (debugger, stub) = Debugger::new().context("cannot make a socket for gdb")?;
+        let mut fds = vec![
+            (PORT_FD, agent_end.into()),
+            (CONSOLE_FD, console_end.into()),
+            (INITRAMFS_FD, initramfs),
+            (GDB_FD, stub.into()),
+        ];
+        if target.scratch_disk.is_some() {
+            let result = files::open_folder(&view.result())?;
+            let file = files::open_untrusted(&result, SCRATCH_DISK, OFlags::RDWR)?;
+            let disk = match target.slow_disk.zip(clock.clone()) {
+                Some((disk, clock)) => slow::disk::serve(disk, file, clock)?.into(),
+                None => file.into(),
+            };
+            fds.push((DISK_FD, disk));
+        }
+        qemu::pass_fds(&mut command, fds);
+        let sampler = Sampler::start(clock.clone(), meter)?;
+        let qemu =
+            command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
+        // If the platform runs out of memory, we should live to say so.
+        let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
+        let (guard, stall) =
+            (GuardClient::start(qemu.id(), target, view), Stall::new(target.stall));
+        let bitmaps_for = Some(target.memory)
+            .filter(|&memory| memory >= bitmaps::MIN_TARGET && !target.ground_truth);
+        Ok(Self {
+            qemu,
+            agent,
+            console,
+            debugger,
+            guard,
+            clock,
+            sampler,
+            stall,
+            bitmaps_for,
+            _loan: loan,
+        })
+    }
+
+    fn watch(
+        &mut self,
+        mut input: impl Read + Send + 'static,
+        events: &Sender<Event>,
+    ) -> Result<Ending> {
+        // `None` means that QEMU is ending by itself.
+        let (endings, ending) = mpsc::channel();
+        let (agent, guard, sender) = (self.agent.try_clone()?, self.guard.clone(), endings.clone());
+        let debugger = self.debugger.start(events)?;
+        thread::spawn(move || {
+            let _ = sender.send(Some(relay::controls(&mut input, agent, &debugger, &guard)));
+            drop((debugger, guard));
+            // Only a read notices that the other side of a port has gone.
+            io::copy(&mut input, &mut io::sink())
+        });
+        let (agent, guard, sender) = (self.agent.try_clone()?, self.guard.clone(), events.clone());
+        let (first_output, clock) = (self.stall.first_output.clone(), self.clock.clone());
+        thread::spawn(move || {
+            endings.send(relay::agent(agent, &sender, &first_output, &guard, clock.as_deref()))
+        });
+        let (console, sender) = (self.console.try_clone()?, events.clone());
+        let console = thread::spawn(move || sender.pump(console, Event::Console));
+        let stderr = self.qemu.stderr.take().context("QEMU has no stderr")?;
+        let errors = thread::spawn(|| first_lines(stderr));
+
+        let ending = loop {
+            let ending = ending.recv_timeout(SAMPLE_INTERVAL);
+            let mut sample = self.sampler.sample(self.qemu.id())?;
+            (sample.standing, sample.resumes) = self.guard.standing();
+            events.send(&Event::Sample(sample))?;
+            if let Ok(ending) = ending {
+                break ending;
+            }
+            self.stall.when_due(&self.qemu)?;
+            // It only saves memory, so a failure is no reason to end the run or to try again.
+            self.bitmaps_for
+                .take_if(|size| bitmaps::page_out(self.qemu.id(), *size).unwrap_or(true));
+        };
+        // What the console has written so far can still be read after this.
+        self.console.shutdown(Shutdown::Read)?;
+        let _ = console.join();
+
+        let Some(ending) = ending else {
+            let status = self.qemu.wait()?;
+            if status.success() {
+                return Ok(Ending::Reset);
+            }
+            if status.signal() == Some(libc::SIGKILL) && self.sampler.saw_oom_kill()? {
+                return Ok(Ending::PlatformOutOfMemory);
+            }
+            bail!("the target's QEMU ended ({status}). {}", errors.join().unwrap_or_default());
+        };
+        if matches!(ending, Ending::Exited(_)) {
+            ensure!(self.sampler.clock_attached()?, "the target did not run on the virtual clock");
+        }
+        Ok(ending)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = self.qemu.kill();
+        let _ = self.qemu.wait();
+    }
+}
+
+/// Keeps the start of a stream, and reads the rest so that its writer never blocks.
+fn first_lines(mut stream: impl Read) -> String {
+    let mut start = Vec::new();
+    let _ = stream.by_ref().take(MAX_QEMU_ERRORS).read_to_end(&mut start);
+    let _ = io::copy(&mut stream, &mut io::sink());
+    String::from_utf8_lossy(&start).trim().into()
+}

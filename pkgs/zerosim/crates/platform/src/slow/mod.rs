@@ -1,0 +1,27 @@
+//! Makes a target's memory or disk slow in target time. docs/slow.md describes both.
+
+mod device;
+pub mod disk;
+mod latency;
+pub mod meter;
+
+use zerosim_model::settings::Target;
+
+use self::device::Delays;
+pub use self::device::MAX_EVENTS;
+use self::meter::Meter;
+use crate::clock::TargetClock;
+
+/// Tells a clock what it is to add, before its VM starts.
+pub fn arrange(target: &Target, clock: &TargetClock) -> anyhow::Result<Option<Meter>> {
+    let mut delays = Delays::default();
+    let meter =
+        target.slow_memory.as_ref().map(|slow| Meter::new(slow, &mut delays)).transpose()?;
+    if target.slow_disk.is_some() {
+        delays.flags |= device::SYNC_MMIO;
+    }
+    if delays.flags != 0 || delays.nr_events > 0 {
+        delays.set(clock)?;
+    }
+    Ok(meter)
+}

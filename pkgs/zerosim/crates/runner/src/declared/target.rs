@@ -1,0 +1,132 @@
+//! A `[targets.NAME]` table of the settings file: a run that the appliance makes as a service.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use zerosim_model::limits;
+use zerosim_model::spec::keys::{self, Key, Keys, Place};
+use zerosim_model::spec::{self, EngineChoice, RunSpec};
+
+use super::value;
+use crate::preflight;
+
+const OWN_KEYS: [&str; 3] = ["directory", "environment", "autostart"];
+static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::of(Place::DeclaredTarget));
+
+/// A target's registration has this too, and is read by later releases while the target runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Target {
+    pub directory: Option<PathBuf>,
+    pub environment: BTreeMap<String, String>,
+    autostart: Option<bool>,
+    /// Options of `0sim run`, by their keys.
+    #[serde(flatten)]
+    options: BTreeMap<String, Value>,
+}
+
+impl Target {
+    pub(super) fn read(name: &str, settings: Vec<(String, Value)>) -> Result<Self> {
+        let mut target = Self::default();
+        for (key, value) in settings {
+            if OWN_KEYS.contains(&key.as_str()) {
+                target.set_own(&key, &value).with_context(|| value::place(&key, &value))?;
+            } else {
+                let option = KEYS.find(&key, &OWN_KEYS)?;
+                check_option(option, &value).with_context(|| value::place(&key, &value))?;
+                target.options.insert(key, value);
+            }
+        }
+        let spec = target.to_spec(name)?;
+        let limit = limits::target_memory_anywhere();
+        limit.check_size("a target", spec.memory.0, limits::MIN_TARGET)?;
+        // A file that one target lacks must not keep swap, or any other target, from starting.
+        preflight::check_options(&spec)?;
+        Ok(target)
+    }
+
+    fn set_own(&mut self, key: &str, value: &Value) -> Result<()> {
+        match key {
+            "autostart" => self.autostart = Some(value::flag(value)?),
+            "directory" => {
+                let path = value::text(value)?;
+                check_path(&path)?;
+                self.directory = Some(path.into());
+            }
+            _ => {
+                for (name, value) in value.as_object().context("expected a table")? {
+                    let is_name = !name.is_empty() && !name.contains(['=', '\0']);
+                    ensure!(is_name, "{name:?} is no variable");
+                    self.environment.insert(name.clone(), value::text(value)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn autostart(&self) -> bool {
+        self.autostart.unwrap_or(true)
+    }
+
+    /// Whether a target started with `self` has to be restarted to become `other`.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let meaning = |target: &Self| {
+            let mut spec = target.to_spec("any").ok()?;
+            spec.append = vec![spec.append.join(" ")];
+            Some((spec.stored(), target.directory.clone(), target.environment.clone()))
+        };
+        meaning(self) != meaning(other)
+    }
+
+    pub fn to_spec(&self, name: &str) -> Result<RunSpec> {
+        let mut options: Vec<_> = self.options.iter().collect();
+        options.sort_by_key(|(key, _)| *key == "command");
+        let mut args = Vec::new();
+        for (key, value) in options {
+            args.extend(arguments(KEYS.find(key, &[])?, value)?);
+        }
+        let mut spec = keys::parse(&args)?;
+        spec.name = Some(spec::name(name).map_err(|error| anyhow!(error))?);
+        spec.platform.engine = EngineChoice::Host;
+        if spec.command.is_empty() && spec.workload.is_none() {
+            spec.command = vec!["sleep".into(), "infinity".into()];
+        }
+        Ok(spec)
+    }
+}
+
+fn arguments(key: &Key, value: &Value) -> Result<Vec<String>> {
+    let mut words = value::words(value)?;
+    if words.is_empty() {
+        return Ok(Vec::new());
+    }
+    // An option with one value, such as `pin`, may have a list in it.
+    if !key.takes_list() {
+        let joined = words.join(",");
+        words = vec![if key.is_path() { joined } else { joined.trim().into() }];
+    }
+    key.arguments(&words, value.is_array())
+}
+
+fn check_option(key: &Key, value: &Value) -> Result<()> {
+    keys::parse_alone(&arguments(key, value)?)?;
+    if key.is_path() {
+        value::words(value)?.iter().try_for_each(|path| check_path(path))?;
+    }
+    Ok(())
+}
+
+fn check_path(text: &str) -> Result<()> {
+    let path = Path::new(text);
+    ensure!(path.is_absolute(), "a path must start with /");
+    ensure!(!text.contains(char::is_control), "a path cannot have a control character");
+    let is_hidden = |folder: &&str| path.starts_with(folder) && path != Path::new(folder);
+    if let Some(folder) = ["/tmp", "/var/tmp"].into_iter().find(is_hidden) {
+        bail!("a declared target has its own {folder}");
+    }
+    Ok(())
+}

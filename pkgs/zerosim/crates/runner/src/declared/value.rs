@@ -1,0 +1,33 @@
+//! Reads a value of the settings file as it was meant. People put numbers in quotes, leave the
+//! quotes off a timeout, and write a list of one item without brackets.
+
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+use zerosim_sys::toml_file;
+
+pub fn text(value: &Value) -> Result<String> {
+    let text = match value {
+        Value::String(text) => text.clone(),
+        Value::Number(_) | Value::Bool(_) => value.to_string(),
+        _ => bail!("expected text or a number"),
+    };
+    toml_file::check_text(&text).map(|()| text)
+}
+
+/// None of them, for a value that sets nothing.
+pub fn words(value: &Value) -> Result<Vec<String>> {
+    match value {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(items) => items.iter().map(text).collect(),
+        one => Ok(vec![text(one)?]),
+    }
+}
+
+pub fn flag(value: &Value) -> Result<bool> {
+    text(value)?.trim().to_ascii_lowercase().parse().ok().context("expected true or false")
+}
+
+/// Names a setting in an error.
+pub fn place(key: &str, value: &Value) -> String {
+    format!("{key} = {:.60}", value.to_string())
+}

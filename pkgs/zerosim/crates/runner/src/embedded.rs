@@ -1,0 +1,108 @@
+//! What it takes to boot an embedded platform, for one run or to last.
+
+use std::fs::File;
+use std::os::fd::{OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use tempfile::TempDir;
+use zerosim_model::settings::{Platform, Swap};
+use zerosim_platform::qemu_args::platform::{DISK_FD, LOG_FD, SOCKET_FD, command_line};
+use zerosim_sys::install::{Install, InstallError};
+use zerosim_sys::machine;
+use zerosim_sys::qemu::{self, CommandLine};
+use zerosim_sys::tool::signal_name;
+
+use crate::console::{PANIC, after};
+
+/// QEMU does not know of it, and so keeps it open until it ends.
+const LOCK_FD: RawFd = 110;
+/// A process closes its sockets a moment before it can be waited for.
+const EXIT_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, thiserror::Error)]
+pub enum BootError {
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("cannot make the platform's disk in {}: {}; set TMPDIR to another place", .0.display(), .1)]
+    NoScratch(PathBuf, io::Error),
+}
+
+pub struct Parts {
+    platform: Platform,
+    swap: Swap,
+    install: Install,
+    disk: File,
+}
+
+impl Parts {
+    pub fn gather(platform: &Platform, swap: Swap, install: Install) -> Result<Self, BootError> {
+        qemu::locate()?;
+        install.platform_kernel()?;
+        install.platform_root()?;
+        // It has no name, so its space comes back however the platform ends.
+        let folder = machine::scratch_dir();
+        let disk = tempfile::tempfile_in(&folder)
+            .and_then(|disk| disk.set_len(swap.disk).map(|()| disk))
+            .map_err(|error| BootError::NoScratch(folder, error))?;
+        Ok(Self { platform: platform.clone(), swap, install, disk })
+    }
+
+    pub fn command_line(&self, shared: &Path, network: bool) -> Result<CommandLine, InstallError> {
+        command_line(&self.platform, self.swap, &self.install, shared, network)
+    }
+
+    /// A folder to share and a log, for a platform that has no result to keep them in.
+    pub fn scratch_files(&self) -> Result<(TempDir, File), BootError> {
+        let folder = machine::scratch_dir();
+        let make = || Ok((tempfile::tempdir_in(&folder)?, tempfile::tempfile_in(&folder)?));
+        make().map_err(|error| BootError::NoScratch(folder, error))
+    }
+
+    /// Gives QEMU's command its files and its cores.
+    pub fn hand_over(
+        self,
+        command: &mut Command,
+        socket: OwnedFd,
+        log: &File,
+        lock: Option<File>,
+    ) -> io::Result<()> {
+        if let Some(cpus) = self.platform.cores.and_then(|cores| cores.confined_to) {
+            cpus.confine(command);
+        }
+        let fds =
+            [(SOCKET_FD, socket), (LOG_FD, log.try_clone()?.into()), (DISK_FD, self.disk.into())];
+        let lock = lock.map(|lock| (LOCK_FD, lock.into()));
+        qemu::pass_fds(command.stderr(log.try_clone()?), fds.into_iter().chain(lock));
+        Ok(())
+    }
+}
+
+/// How a platform's QEMU has ended, unless it still runs.
+pub fn await_exit(qemu: &mut Child) -> Option<ExitStatus> {
+    let start = Instant::now();
+    loop {
+        match qemu.try_wait().ok()? {
+            None if start.elapsed() < EXIT_WAIT => thread::sleep(Duration::from_millis(10)),
+            status => return status,
+        }
+    }
+}
+
+/// Why a platform went away without a word, going by its QEMU's end and by its log.
+pub fn cause_of_death(qemu: Option<ExitStatus>, log: &str) -> String {
+    let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
+    let said = clues.iter().find_map(|clue| after(log, clue));
+    match (qemu.and_then(|qemu| qemu.signal()), said) {
+        (Some(signal), _) => format!("its QEMU was killed by {}", signal_name(signal)),
+        (None, Some(said)) => said.into(),
+        (None, None) => match qemu.and_then(|qemu| qemu.code()) {
+            Some(0) => "it reset or powered off".into(),
+            Some(code) => format!("its QEMU exited with status {code}"),
+            None => "no reason given".into(),
+        },
+    }
+}

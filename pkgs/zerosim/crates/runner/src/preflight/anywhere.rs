@@ -1,0 +1,85 @@
+//! The checks that do not depend on the machine, and so can be made of a file for another one.
+
+use zerosim_model::limits::{self, Limit, LimitError};
+use zerosim_model::settings::{Clock, Idle};
+use zerosim_model::spec::RunSpec;
+use zerosim_platform::qemu_args::numa;
+use zerosim_shared::size::{MIB, Size};
+
+use super::error::SpecError;
+use super::{policies, slow};
+use crate::engine::HUGE_PAGE;
+
+/// Refuses what no platform could do.
+pub fn check_anywhere(spec: &RunSpec) -> Result<(), SpecError> {
+    check_options(spec)?;
+    policies::check_files(spec)?;
+    slow::check_quartz(spec)
+}
+
+/// The part of that which reads no file that the options name.
+pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
+    if spec.cpus == 0 {
+        return Err(LimitError::None("vCPU").into());
+    }
+    limits::target_cpus().check_count("vCPUs", spec.cpus)?;
+    if spec.clock == Clock::Host && spec.drift.is_some() {
+        return Err(SpecError::NeedsVirtualClock("a bound on drift"));
+    }
+    if spec.clock == Clock::Host && spec.loose_clock {
+        return Err(SpecError::NeedsVirtualClock("--loose-clock"));
+    }
+    if spec.clock == Clock::Host && spec.idle == Idle::Skip {
+        return Err(SpecError::NeedsVirtualClock("skipping idle time"));
+    }
+    check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
+    slow::check_options(spec)?;
+    policies::check_options(spec)?;
+    if let Some(Size(size)) = spec.scratch_disk {
+        let limit = Limit::new(limits::MAX_SCRATCH_DISK, "a file on ext4 holds under 16T");
+        limit.check_size("a scratch disk", size, MIB)?;
+    }
+    if let Some(pin) = &spec.pin {
+        let limit = Limit::new(pin.0.len() as u64, "--pin has no more CPUs");
+        limit.check_count("vCPUs", spec.cpus)?;
+    }
+    if let Some(Size(asked)) = spec.window.filter(|size| (1..limits::MIN_WINDOW).contains(&size.0))
+    {
+        return Err(
+            LimitError::TooSmall { what: "a window", asked, least: limits::MIN_WINDOW }.into()
+        );
+    }
+    if let Some(size) = spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
+        let limit =
+            Limit::new(spec.memory.0.next_multiple_of(HUGE_PAGE), "the target has no more RAM");
+        limit.check_size("a workload", size.0, 0)?;
+    }
+    match append(spec).len() {
+        length if length > limits::MAX_APPEND => Err(SpecError::AppendTooLong(length)),
+        _ => Ok(()),
+    }
+}
+
+fn check_nodes(nodes: u32, memory: u64, cpus: u32) -> Result<(), SpecError> {
+    if nodes == 0 {
+        return Err(LimitError::None("node").into());
+    }
+    Limit::new(128, "QEMU has no more").check_count("nodes", nodes)?;
+    let limit =
+        Limit::new(memory / limits::MIN_NODE, format!("each needs {}", Size(limits::MIN_NODE)));
+    if nodes > 1 {
+        limit.check_count("nodes", nodes)?;
+        let reason = format!("it has {nodes} nodes, and one holds {}", Size(numa::capacity(1)));
+        Limit::new(numa::capacity(nodes), reason).check_size("a target", memory, 0)?;
+    }
+    if cpus % nodes.min(cpus) != 0 {
+        return Err(SpecError::UnevenNodes { cpus, nodes });
+    }
+    Ok(())
+}
+
+/// What a run adds to its kernel's command line. The user's part comes last, and so wins.
+pub fn append(spec: &RunSpec) -> String {
+    let needed = spec.workload.as_ref().map_or("", |(_, workload)| workload.kernel_params());
+    format!("{needed} {}", spec.append.join(" ")).trim_start().into()
+}

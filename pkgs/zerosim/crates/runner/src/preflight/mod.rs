@@ -1,0 +1,251 @@
+//! Turns a spec into settings, or refuses them. It starts nothing, and is quick unless it has
+//! to put a kernel's modules in the cache.
+
+mod anywhere;
+mod error;
+mod policies;
+mod slow;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use zerosim_model::clock::DEFAULT_DRIFT;
+use zerosim_model::limits::{self, Limit};
+use zerosim_model::settings::{Clock, Engine, Idle, Kernel, Platform, Target};
+use zerosim_model::spec::{CpuFeature, DEFAULT_PLATFORM, EngineChoice, RunSpec};
+use zerosim_platform::qemu_args::{INNER_SUBNET, OUTER_SUBNET};
+use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
+use zerosim_shared::monitor::Monitor;
+use zerosim_shared::size::{GIB, MIB, Size};
+use zerosim_sys::files;
+use zerosim_sys::install::Install;
+use zerosim_sys::machine::Machine;
+
+use self::anywhere::append;
+pub use self::anywhere::{check_anywhere, check_options};
+pub use self::error::{PreflightError, SpecError};
+use crate::engine::{self, HUGE_PAGE, TARGET_PER_SWAP};
+use crate::kernel::{self, Devices};
+use crate::lasting::Lasting;
+use crate::trial;
+
+pub struct Settings {
+    pub target: Target,
+    pub platform: Platform,
+    pub setup: Setup,
+    pub job: Job,
+    pub warnings: Vec<String>,
+}
+
+pub fn check(
+    spec: &RunSpec,
+    machine: &Machine,
+    install: &Install,
+) -> Result<Settings, PreflightError> {
+    let memory = spec.memory.0.next_multiple_of(HUGE_PAGE);
+    let mut platform = if spec.ground_truth {
+        engine::ground_truth(machine, memory, spec.cpus)?
+    } else {
+        let platform = choose_platform(spec, machine, install, memory)?;
+        limits::target_memory(&platform).check_size("a target", memory, limits::MIN_TARGET)?;
+        platform
+    };
+    if platform.swap.is_none() {
+        check_host(spec, machine, memory)?;
+    }
+    check_anywhere(spec)?;
+    if let Some(pin) = &spec.pin {
+        if platform.engine != Engine::Host {
+            return Err(PreflightError::PinEmbedded(platform.engine));
+        }
+        if let Some(&cpu) = pin.0.difference(&machine.online.0).next() {
+            return Err(PreflightError::PinOffline { cpu, online: machine.online.clone() });
+        }
+    }
+
+    let window = spec.window.map_or(platform.memory / 5, |size| size.0);
+    let limit = Limit::new(platform.memory, "it is part of the platform's RAM");
+    limit.check_size("a window", window, 0)?;
+
+    let (slow_memory, notes) = slow::memory(spec, platform.engine)?;
+    let tier = slow_memory.as_ref().and_then(|slow| slow.tier.as_ref());
+    let mut pin = tier.map(|tier| tier.cpus.clone()).or(spec.pin.clone());
+    if platform.engine == Engine::Host {
+        let cores = platform.cores.insert((machine.cores)(pin.as_ref()));
+        pin = pin.or(cores.confined_to.clone());
+    }
+
+    let guest = install.guest()?;
+    let subnet = if platform.swap.is_some() { INNER_SUBNET } else { OUTER_SUBNET };
+    let target = Target {
+        name: spec.name.clone().unwrap_or(format!("run-{}", std::process::id())),
+        memory,
+        cpus: spec.cpus,
+        nodes: spec.nodes,
+        pin,
+        address_bits: Some(platform.target_address_bits()).filter(|&b| b > platform.address_bits),
+        shadow_tables: limits::shadow_tables(&platform),
+        kernel: kernel(spec, install, "".as_ref())?,
+        boots_quietly: boots_quietly(spec),
+        agent: install.agent()?.into(),
+        append: append(spec).trim().into(),
+        scratch_disk: spec.scratch_disk.map(|size| size.0.next_multiple_of(MIB)),
+        slow_disk: spec.slow_disk,
+        slow_memory,
+        shares: shares(&spec.share)?,
+        subnet: spec.network.then_some(subnet),
+        cpu_features: spec.cpu_features.iter().map(CpuFeature::for_qemu).collect(),
+        clock: if spec.ground_truth { Clock::Host } else { spec.clock },
+        drift: spec.drift.unwrap_or(DEFAULT_DRIFT),
+        has_loose_clock: spec.loose_clock && spec.cpus > 1,
+        idle: spec.idle,
+        credit_cycles: spec.credit.unwrap_or(0),
+        tsc_khz: platform.tsc_khz,
+        window,
+        ground_truth: spec.ground_truth,
+        stall: spec.stall,
+    };
+    let warnings = [warnings(spec, machine, &platform), notes].concat();
+    let setup = Setup {
+        guest_dir: guest.into(),
+        modules_dir: target.kernel.modules_dir.clone(),
+        shares: target.shares.clone(),
+        subnet: target.subnet,
+        skips_idle: target.idle == Idle::Skip,
+        boots_quietly: target.boots_quietly,
+        monitors: monitors(&spec.monitor),
+        umask: files::umask(),
+    };
+    tracing::debug!(?target, ?platform, "checked the run");
+    Ok(Settings { warnings, setup, job: job(spec, &target)?, target, platform })
+}
+
+/// A relative path starts from `folder`.
+pub fn kernel(spec: &RunSpec, install: &Install, folder: &Path) -> Result<Kernel, PreflightError> {
+    let path = spec.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
+    let devices = Devices { disk: spec.scratch_disk.is_some(), network: spec.network };
+    kernel::inspect(&folder.join(&path), &install.guest()?, devices)
+        .map_err(|error| PreflightError::Kernel(path, error))
+}
+
+/// The last of each source counts.
+fn monitors(asked: &[Monitor]) -> Vec<Monitor> {
+    let by_name: BTreeMap<_, _> = asked.iter().map(|one| (one.source.name(), *one)).collect();
+    by_name.into_values().collect()
+}
+
+/// A kernel of the user's own may hang as it boots, and then its console has to show where.
+fn boots_quietly(spec: &RunSpec) -> bool {
+    let sets_console = |word: &str| {
+        let name = word.split('=').next().unwrap_or(word);
+        ["quiet", "debug", "loglevel", "ignore_loglevel", "panic_print"].contains(&name)
+    };
+    spec.kernel.is_none()
+        && !spec.append.iter().flat_map(|a| a.split_whitespace()).any(sets_console)
+}
+
+fn choose_platform(
+    spec: &RunSpec,
+    machine: &Machine,
+    install: &Install,
+    memory: u64,
+) -> Result<Platform, PreflightError> {
+    let own = || engine::for_target(&spec.platform, machine, memory, spec.cpus);
+    let name = match &spec.lasting {
+        Some(name) => name,
+        None if spec.detach && own()?.swap.is_some() => DEFAULT_PLATFORM,
+        None => return Ok(own()?),
+    };
+    Ok(Lasting::named(name)?.platform(&spec.platform, machine, install, memory)?)
+}
+
+/// What only a machine that is its own platform can lack. An embedded one brings a recent QEMU.
+fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), PreflightError> {
+    if let Some(room) = machine.commit_room {
+        limits::by_commit(room).check_size("a target", memory, 0)?;
+    }
+    let is_large = memory > limits::ANY_QEMU_MEMORY || spec.cpus > limits::ANY_QEMU_CPUS;
+    if let Some(version) = is_large.then(machine.qemu).flatten() {
+        limits::memory_of_qemu(version).map_or(Ok(()), |l| l.check_size("a target", memory, 0))?;
+        limits::cpus_of_qemu(version).map_or(Ok(()), |l| l.check_count("vCPUs", spec.cpus))?;
+    }
+    if machine.is_appliance && !spec.share.is_empty() && rustix::process::geteuid().is_root() {
+        return Err(PreflightError::ShareAsRoot);
+    }
+    Ok(())
+}
+
+/// Real paths, each before those inside it.
+fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, PreflightError> {
+    let limit = Limit::new(limits::MAX_SHARES, "each takes a PCI slot");
+    limit.check_count("shares", folders.len() as u32)?;
+    let real = |folder: &PathBuf| {
+        let real = folder.canonicalize()?;
+        let is_own = ["/dev", "/proc", "/sys", "/run/0sim"].iter().any(|own| real.starts_with(own));
+        if is_own || real.parent().is_none() {
+            return Err(io::Error::other("a target has its own; share a folder elsewhere"));
+        }
+        real.read_dir().map(|_| real)
+    };
+    let checked =
+        |folder| real(folder).map_err(|error| PreflightError::Share(folder.clone(), error));
+    let folders: BTreeSet<_> = folders.iter().map(checked).collect::<Result<_, _>>()?;
+    Ok(folders.into_iter().map(Into::into).collect())
+}
+
+fn job(spec: &RunSpec, target: &Target) -> Result<Job, PreflightError> {
+    let mut env: Vec<(OsString, OsString)> = std::env::vars_os().collect();
+    let argv = match &spec.workload {
+        Some((workload, _)) => {
+            // A measurement should not depend on who starts it.
+            env.clear();
+            vec![format!("{GUEST_DIR}/libexec/0sim-workload").into(), workload.into()]
+        }
+        None if spec.command.is_empty() && spec.detach => vec!["sleep".into(), "infinity".into()],
+        None if spec.command.is_empty() => vec!["bash".into()],
+        None => spec.command.clone(),
+    };
+    let argv = [policies::wrappers(&spec.policies)?, argv].concat();
+    env.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b"ZEROSIM_SLOW_"));
+    let slow = target.slow_memory.iter().flat_map(|slow| slow.environment());
+    env.extend(slow.map(|(name, value)| (name.into(), value.into())));
+    let cwd = std::env::current_dir().map_err(PreflightError::NoCwd)?.into();
+    Ok(Job { argv, env, cwd, terminal: None })
+}
+
+fn warnings(spec: &RunSpec, machine: &Machine, platform: &Platform) -> Vec<String> {
+    let mut warnings = Vec::new();
+    match platform.engine {
+        Engine::Host => {}
+        Engine::Kvm => warnings.push("nested KVM: times include the outer machine's exits".into()),
+        Engine::Tcg => warnings.push("emulated: times are not those of real hardware".into()),
+        Engine::Exact => warnings.push("emulated: a nanosecond is one instruction".into()),
+    }
+    if spec.clock == Clock::Host {
+        warnings.push("--clock host: the target's times include the platform's work".into());
+    }
+    if platform.shadow_paging && platform.swap.is_some() {
+        warnings.push("shadow paging: the target's changes to its page tables are exits".into());
+    }
+    if spec.platform.engine == EngineChoice::Auto && platform.engine.is_emulated() {
+        let failure = machine.kvm_trial.as_ref().and_then(|outcome| outcome.as_ref().err());
+        warnings.extend(failure.filter(|_| !spec.ground_truth).map(|why| trial::explain(why)));
+    }
+    let memory = spec.memory.0;
+    if memory % HUGE_PAGE != 0 {
+        warnings.push("the target's size was rounded up to a multiple of 2M".into());
+    }
+    if memory > 64 * GIB && memory % (2 * GIB) != 0 {
+        let size = Size(memory);
+        warnings.push(format!("{size} is not a multiple of 2G, so Linux boots it more slowly"));
+    }
+    let needed = memory / TARGET_PER_SWAP;
+    if platform.engine == Engine::Host && (1..needed - needed / 16).contains(&machine.swap) {
+        let (swap, needed) = (Size(machine.swap), Size(needed));
+        warnings
+            .push(format!("the platform has {swap} of swap, and this target may need {needed}"));
+    }
+    warnings
+}

@@ -1,0 +1,43 @@
+//! What a command asks of a run, on the socket in its registration. See [`zerosim_sys::wire`].
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+use zerosim_model::budget::Gauge;
+use zerosim_shared::agent::TerminalSize;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Stop,
+    Resume,
+    Kernel,
+    /// Once granted, the socket carries `ToJob` and `FromJob`.
+    Exec(Command),
+    /// Once granted, it carries gdb's remote protocol.
+    Gdb,
+}
+
+/// It gets the environment that the target was started with: a run may be another user's.
+#[derive(Serialize, Deserialize)]
+pub struct Command {
+    pub argv: Vec<OsString>,
+    pub cwd: OsString,
+    pub terminal: Option<TerminalSize>,
+    pub term: Option<OsString>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    Granted,
+    Declined(String),
+    StillPaused(Gauge),
+    Kernel(RunningKernel),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct RunningKernel {
+    pub release: String,
+    pub vmlinux: Option<OsString>,
+    /// Where KASLR has put `_text`.
+    pub text_address: Option<u64>,
+}

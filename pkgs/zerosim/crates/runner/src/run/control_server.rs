@@ -1,0 +1,261 @@
+//! Serves the commands that address a run, such as `0sim exec`, each in a thread.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::geteuid;
+use zerosim_model::protocol::Control;
+use zerosim_shared::agent::{FromJob, JOB_WINDOW, Job, JobId, ToAgent, ToJob};
+use zerosim_shared::channel::{self, Sender};
+use zerosim_sys::sync::lock;
+use zerosim_sys::wire;
+
+use super::events::Input;
+use super::verdict::Stop;
+use crate::activity::Activity;
+use crate::request::{Command, Reply, Request, RunningKernel};
+
+const MAX_JOBS: usize = 64;
+const MAX_CONNECTIONS: usize = 2 * MAX_JOBS;
+/// For a request to arrive. Also for a debugger to read, as all events wait for it meanwhile.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than a guard takes to restart.
+const GUARD_PATIENCE: Duration = Duration::from_secs(60);
+const PAUSED: &str = "the target is paused; see 0sim status";
+
+pub struct ControlServer {
+    inputs: mpsc::SyncSender<Input>,
+    /// Other jobs take its environment.
+    main: Job,
+    kernel: RunningKernel,
+    /// Whether whoever can reach the socket may use it, as for a declared target.
+    is_public: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Set once the session has been told to run the target.
+    session: Option<Sender<Control>>,
+    /// Set once the agent has been told to start, with where the kernel is.
+    booted: Option<Option<u64>>,
+    activity: Activity,
+    last_job: JobId,
+    jobs: HashMap<JobId, mpsc::SyncSender<FromJob>>,
+    debugger: Option<Arc<UnixStream>>,
+}
+
+impl State {
+    fn is_paused(&self) -> bool {
+        self.activity == Activity::Paused
+    }
+
+    fn is_done_booting(&self) -> bool {
+        self.booted.is_some() || matches!(self.activity, Activity::Paused | Activity::Hung)
+    }
+}
+
+impl ControlServer {
+    pub fn new(
+        inputs: mpsc::SyncSender<Input>,
+        main: Job,
+        kernel: RunningKernel,
+        is_public: bool,
+    ) -> Arc<Self> {
+        let (state, changed) = Default::default();
+        Arc::new(Self { inputs, main, kernel, is_public, state, changed })
+    }
+
+    pub fn listen(self: &Arc<Self>, listener: UnixListener) {
+        let server = self.clone();
+        thread::spawn(move || {
+            // Each thread holds a clone.
+            let clients = Arc::new(());
+            for stream in listener.incoming().flatten() {
+                if !server.is_public && !is_owner(&stream) {
+                    let _ = decline(&stream, "that target is another user's");
+                } else if Arc::strong_count(&clients) > MAX_CONNECTIONS {
+                    let _ = decline(&stream, "too many commands are addressing that target");
+                } else {
+                    let (server, client) = (server.clone(), clients.clone());
+                    let _ = thread::Builder::new().spawn(move || (server.serve(stream), client));
+                }
+            }
+        });
+    }
+
+    pub fn launched(&self, session: Sender<Control>) {
+        self.change(|state| state.session = Some(session));
+    }
+
+    pub fn booted(&self, text_address: Option<u64>) {
+        self.change(|state| state.booted = Some(text_address));
+    }
+
+    pub fn set_activity(&self, activity: Activity) {
+        self.change(|state| state.activity = activity);
+    }
+
+    pub fn is_debugged(&self) -> bool {
+        lock(&self.state).debugger.is_some()
+    }
+
+    /// Never waits. An agent that oversteps the job's window loses the job.
+    pub fn pass_to_job(&self, id: JobId, message: FromJob) {
+        let jobs = &mut lock(&self.state).jobs;
+        if jobs.get(&id).is_some_and(|job| job.try_send(message).is_err()) {
+            jobs.remove(&id);
+        }
+    }
+
+    pub fn pass_to_debugger(&self, bytes: &[u8]) {
+        let Some(debugger) = lock(&self.state).debugger.clone() else { return };
+        if (&*debugger).write_all(bytes).is_err() {
+            let _ = debugger.shutdown(Shutdown::Both);
+        }
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut lock(&self.state));
+        self.changed.notify_all();
+    }
+
+    fn wait_until(&self, condition: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited = self.changed.wait_while(lock(&self.state), |state| !condition(state));
+        waited.unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn serve(&self, stream: UnixStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let request = wire::receive(&stream);
+        stream.set_read_timeout(None)?;
+        match request {
+            Ok(Request::Stop) => {
+                // First, as the run may be gone soon after it hears.
+                let granted = wire::send(&stream, &Reply::Granted);
+                let _ = self.inputs.send(Input::Stop(Stop::Asked));
+                granted
+            }
+            Ok(Request::Resume) => self.resume(&stream),
+            Ok(Request::Kernel) => {
+                let text_address = self.wait_until(State::is_done_booting).booted.flatten();
+                let kernel = RunningKernel { text_address, ..self.kernel.clone() };
+                wire::send(&stream, &Reply::Kernel(kernel))
+            }
+            Ok(Request::Exec(command)) => self.exec(&stream, command),
+            Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
+            // gdb can give orders to QEMU itself.
+            Ok(Request::Gdb) => decline(&stream, "only root may debug a declared target"),
+            Err(_) => decline(&stream, "an older 0sim runs that target, and cannot do this"),
+        }
+    }
+
+    fn resume(&self, stream: &UnixStream) -> io::Result<()> {
+        let (answer, answers) = mpsc::channel();
+        let _ = self.inputs.send(Input::Resume(answer));
+        match answers.recv_timeout(GUARD_PATIENCE) {
+            Ok(paused) => wire::send(stream, &paused.map_or(Reply::Granted, Reply::StillPaused)),
+            Err(_) => decline(stream, "the platform's guard does not answer"),
+        }
+    }
+
+    fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
+        // Besides its output, a job may have a request for input and its exit on their way.
+        let (job, messages) = mpsc::sync_channel(JOB_WINDOW + 2);
+        let mut state = self.wait_until(State::is_done_booting);
+        let session = match (&state.session, state.booted) {
+            _ if state.is_paused() => Err(PAUSED.into()),
+            _ if state.jobs.len() >= MAX_JOBS => {
+                Err(format!("it runs {MAX_JOBS} commands already"))
+            }
+            (Some(session), Some(_)) => Ok(session.clone()),
+            _ => Err("the target has hung in its boot; see 0sim console".into()),
+        };
+        let session = match session {
+            Ok(session) => session,
+            Err(reason) => {
+                drop(state);
+                return decline(stream, &reason);
+            }
+        };
+        state.last_job += 1;
+        let id = state.last_job;
+        state.jobs.insert(id, job);
+        drop(state);
+
+        let Command { argv, cwd, terminal, term } = command;
+        let mut env = self.main.env.clone();
+        env.extend(term.map(|term| ("TERM".into(), term)));
+        let start = Control::Agent(ToAgent::Exec(id, Job { argv, env, cwd, terminal }));
+        let started = wire::send(stream, &Reply::Granted).and_then(|()| session.send(&start));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while let Ok(input @ (ToJob::Stdin(_) | ToJob::Resize(_))) =
+                    channel::receive(&mut &*stream)
+                {
+                    let _ = session.send(&Control::job(id, input));
+                }
+                lock(&self.state).jobs.remove(&id);
+                session.send(&Control::job(id, ToJob::HangUp))
+            });
+            let passed = started.and_then(|()| pass_output(id, &messages, stream, &session));
+            passed.and(stream.shutdown(Shutdown::Both))
+        })
+    }
+
+    fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {
+        stream.set_write_timeout(Some(PATIENCE))?;
+        let mut state = self.wait_until(|state| state.session.is_some());
+        let is_free = state.debugger.is_none();
+        let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused()) else {
+            drop(state);
+            return decline(
+                &stream,
+                if is_free { PAUSED } else { "a debugger is attached already" },
+            );
+        };
+        // Under the lock, so that nothing of the stub's comes before it.
+        wire::send(&stream, &Reply::Granted)?;
+        state.debugger = Some(stream.clone());
+        drop(state);
+        let _ = session.pump(&*stream, Control::Gdb);
+        let left = session.send(&Control::Gdb(Vec::new()));
+        lock(&self.state).debugger = None;
+        left
+    }
+}
+
+fn is_owner(stream: &UnixStream) -> bool {
+    socket_peercred(stream).is_ok_and(|peer| peer.uid.is_root() || peer.uid == geteuid())
+}
+
+fn decline(stream: &UnixStream, reason: &str) -> io::Result<()> {
+    wire::send(stream, &Reply::Declined(reason.into()))
+}
+
+fn pass_output(
+    id: JobId,
+    messages: &mpsc::Receiver<FromJob>,
+    client: &UnixStream,
+    session: &Sender<Control>,
+) -> io::Result<()> {
+    let client = Sender::new(client.try_clone()?);
+    for message in messages {
+        client.send(&message)?;
+        match message {
+            FromJob::Stdout(_) | FromJob::Stderr(_) => {
+                session.send(&Control::job(id, ToJob::Taken))?
+            }
+            FromJob::WantsStdin => {}
+            FromJob::Exited(_) => break,
+        }
+    }
+    Ok(())
+}

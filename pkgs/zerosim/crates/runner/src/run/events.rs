@@ -1,0 +1,59 @@
+//! All that a run's main thread waits for, signals included.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
+use signal_hook::iterator::Signals;
+use zerosim_model::budget::Gauge;
+use zerosim_model::protocol::{Ending, Event};
+use zerosim_sys::{status, tool};
+
+use super::verdict::Stop;
+
+pub enum Input {
+    Event(Event),
+    /// With the end of the console.
+    Ended(Ending, String),
+    /// The last from a session.
+    Disconnected,
+    Stop(Stop),
+    /// The answer is what the target is still paused for, if anything.
+    Resume(mpsc::Sender<Option<Gauge>>),
+    Resized,
+}
+
+pub struct Events {
+    pub sender: mpsc::SyncSender<Input>,
+    pub receiver: mpsc::Receiver<Input>,
+    finished: Arc<AtomicBool>,
+}
+
+impl Events {
+    pub fn with_signals() -> io::Result<Self> {
+        let (sender, receiver) = mpsc::sync_channel(64);
+        let finished = Arc::new(AtomicBool::new(false));
+        let mut signals = Signals::new([SIGWINCH])?;
+        for signal in [SIGINT, SIGTERM, SIGQUIT, SIGHUP] {
+            if signal != SIGHUP || !tool::is_ignored(signal) {
+                let status = status::INTERRUPTED.into();
+                signal_hook::flag::register_conditional_shutdown(signal, status, finished.clone())?;
+                signals.add_signal(signal)?;
+            }
+        }
+        let inputs = sender.clone();
+        thread::spawn(move || {
+            signals.forever().try_for_each(|signal| match signal {
+                SIGWINCH => inputs.send(Input::Resized).ok(),
+                signal => inputs.send(Input::Stop(Stop::Signal(signal))).ok(),
+            })
+        });
+        Ok(Self { sender, receiver, finished })
+    }
+
+    /// From now on, a signal ends the process at once.
+    pub fn close(&self) {
+        self.finished.store(true, Ordering::SeqCst);
+    }
+}

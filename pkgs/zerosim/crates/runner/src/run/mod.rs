@@ -1,0 +1,209 @@
+//! `0sim run`: the side of a run that faces the user.
+
+mod control_server;
+mod detach;
+mod events;
+#[cfg(test)]
+mod fuzz;
+mod kernel_log;
+mod launch;
+mod progress;
+mod reader;
+mod record;
+mod shortage;
+pub(crate) mod stdio;
+mod supervise;
+pub(crate) mod verdict;
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use zerosim_model::result::Record;
+use zerosim_model::settings::{Engine, Kernel, View};
+use zerosim_model::spec::RunSpec;
+use zerosim_platform::qemu_args;
+use zerosim_sys::install::Install;
+use zerosim_sys::machine::Machine;
+use zerosim_sys::{say, terminal};
+
+use self::control_server::ControlServer;
+use self::detach::Side;
+use self::events::Events;
+use self::launch::Launcher;
+use self::supervise::Run;
+use crate::activity::Activity;
+use crate::digester::Digester;
+use crate::preflight::{self, Settings};
+use crate::registry::{Entry, Registration, Runs};
+use crate::request::RunningKernel;
+use crate::result_dir::ResultDir;
+use crate::result_dir::recover::Finalizer;
+use crate::{declared, trial};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("--tty needs a terminal on standard input and output")]
+    NoTerminal,
+    #[error("a target called {0} is running already; stop it, or choose another --name")]
+    NameInUse(String),
+}
+
+pub fn run(spec: &RunSpec) -> Result<u8> {
+    let mut tether = None;
+    if spec.detach && !spec.dry_run {
+        // SAFETY: nothing has started a thread yet.
+        match unsafe { detach::fork() }? {
+            Side::Parent(status) => return Ok(status),
+            Side::Child(child) => tether = Some(child),
+        }
+    }
+    let (mut machine, install) = (Machine::probe()?, Install::locate()?);
+    let mut settings = preflight::check(spec, &machine, &install)?;
+    // Only now, so that what cannot work on any engine is refused at once.
+    if settings.platform.engine == Engine::Kvm && !spec.dry_run {
+        machine = trial::probe(&spec.platform)?;
+        settings = preflight::check(spec, &machine, &install)?;
+    }
+    let out = ResultDir::choose(spec.out.as_deref(), spec.name.as_deref())?;
+    if spec.dry_run {
+        return print_command_lines(&settings, &install, &std::path::absolute(out)?).map(|()| 0);
+    }
+    if spec.tty {
+        settings.job.terminal = Some(terminal::size().ok_or(RunError::NoTerminal)?);
+    } else if spec.command.is_empty() && spec.workload.is_none() && !spec.detach {
+        settings.job.terminal = terminal::size();
+    }
+    let name = &settings.target.name;
+    if Runs::read().live.iter().any(|listed| listed.entry.name == *name) && spec.detach {
+        return Err(RunError::NameInUse(name.clone()).into());
+    }
+    start(spec, &machine, &settings, install, &out, None, |dir| {
+        let Some(tether) = tether else { return Ok(()) };
+        // Whoever does not read this can ask `0sim status`.
+        let _ = writeln!(io::stdout(), "{name}");
+        if !spec.quiet {
+            say!("0sim: result   {}", dir.shown.display());
+        }
+        tether.cut()
+    })
+}
+
+/// Runs a target of the settings file. Calls `accepted` once nothing more can be refused.
+pub fn run_declared(
+    spec: &RunSpec,
+    target: &declared::Target,
+    out: &Path,
+    accepted: impl FnOnce(),
+) -> Result<u8> {
+    let (machine, install) = (Machine::probe()?, Install::locate()?);
+    let mut settings = preflight::check(spec, &machine, &install)?;
+    let env = &mut settings.job.env;
+    // A daemon in the target would take this to mean that systemd is waiting for it.
+    env.retain(|(name, _)| name != "NOTIFY_SOCKET");
+    env.retain(|(name, _)| !target.environment.keys().any(|declared| name == declared.as_str()));
+    env.extend(target.environment.iter().map(|(name, value)| (name.into(), value.into())));
+    start(spec, &machine, &settings, install, out, Some(target), |_| {
+        accepted();
+        Ok(())
+    })
+}
+
+fn start(
+    spec: &RunSpec,
+    machine: &Machine,
+    settings: &Settings,
+    install: Install,
+    out: &Path,
+    declared: Option<&declared::Target>,
+    accepted: impl FnOnce(&ResultDir) -> io::Result<()>,
+) -> Result<u8> {
+    let digests = Digester::new(&install, "".as_ref()).of(spec, &settings.target.kernel)?;
+    let launcher = Launcher::prepare(spec, settings, install)?;
+    // From here on there is a result to finish, whatever signal comes.
+    let events = Events::with_signals()?;
+    let mut dir = ResultDir::claim(out, spec.out.is_none())?;
+    let mut record = record::first(spec, machine, settings, digests, &dir.real);
+    // A declared target's unit sees to that.
+    let _finalizer = declared.is_none().then(|| Finalizer::start(&dir.real)).transpose()?;
+
+    let Kernel { release, vmlinux, .. } = settings.target.kernel.clone();
+    let kernel = RunningKernel { release, vmlinux, text_address: None };
+    let server =
+        ControlServer::new(events.sender.clone(), settings.job.clone(), kernel, declared.is_some());
+    let mut registration = Registration::new(entry(spec, settings, &dir.real, declared));
+    let is_shared = machine.is_appliance && settings.platform.engine == Engine::Host;
+    for listener in list(&mut registration, is_shared, &mut record)? {
+        server.listen(listener);
+    }
+    dir.save(&record).context("cannot write result.json")?;
+    accepted(&dir)?;
+
+    let run = Run::new(spec, settings, record, &mut registration, server);
+    let (record, status) = run.follow(launcher, &events, &dir);
+    let saved = dir.finish(&record);
+    events.close();
+    progress::summarize(&record, &dir, spec.quiet);
+    saved.context("cannot write result.json").map(|()| status)
+}
+
+fn entry(
+    spec: &RunSpec,
+    settings: &Settings,
+    result: &Path,
+    declared: Option<&declared::Target>,
+) -> Entry {
+    Entry {
+        name: settings.target.name.clone(),
+        pid: std::process::id(),
+        activity: Some(Activity::Booting),
+        detached: spec.detach || declared.is_some(),
+        platform: settings.platform.name.clone(),
+        memory_bytes: settings.target.memory,
+        result: result.to_string_lossy().into(),
+        result_bytes: result.to_str().is_none().then(|| result.into()),
+        declared: declared.cloned(),
+        ..Entry::default()
+    }
+}
+
+/// Only a run that nobody could find again has to be listed.
+fn list(
+    registration: &mut Registration,
+    is_shared: bool,
+    record: &mut Record,
+) -> Result<Vec<UnixListener>> {
+    let mut listeners = Vec::new();
+    match is_shared.then(|| registration.add_shared()) {
+        Some(Err(error)) => record.warnings.push(format!("0sim status cannot list it: {error}")),
+        added => listeners.extend(added.into_iter().flatten()),
+    }
+    match registration.entry.declared.is_none().then(|| registration.add_personal()) {
+        Some(Err(error)) if registration.entry.detached && listeners.is_empty() => {
+            return Err(error).context("cannot list a detached run under XDG_STATE_HOME");
+        }
+        added => listeners.extend(added.into_iter().flatten()),
+    }
+    Ok(listeners)
+}
+
+fn print_command_lines(settings: &Settings, install: &Install, out: &Path) -> Result<()> {
+    let Settings { target, platform, warnings, .. } = settings;
+    let (mut stdout, view) = (io::stdout(), View::new(platform, target, out));
+    if let Some(swap) = platform.swap {
+        let network = target.subnet.is_some();
+        let qemu =
+            qemu_args::platform::command_line(platform, swap, install, view.shared(), network)?;
+        writeln!(stdout, "# The embedded platform\n{}", qemu.to_shell())?;
+    }
+    writeln!(
+        stdout,
+        "# The target\n{}",
+        qemu_args::target::command_line(target, &view).to_shell()
+    )?;
+    for warning in warnings {
+        writeln!(stdout, "# Warning: {warning}")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! Reads a session's events, and deals with the streams among them itself.
+
+use std::fs::File;
+use std::io::{BufReader, Read, Write};
+use std::sync::{Arc, mpsc};
+
+use zerosim_model::protocol::Event;
+use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB};
+use zerosim_shared::channel;
+use zerosim_shared::monitor::Source;
+
+use super::control_server::ControlServer;
+use super::events::Input;
+use super::stdio::Output;
+use super::verdict::Stop;
+
+/// Enough of the console for a panic and its trace.
+const CONSOLE_TAIL: usize = 64 << 10;
+
+pub struct Reader {
+    pub console: File,
+    pub stdout: Output,
+    pub stderr: Output,
+    pub monitors: Vec<(Source, File)>,
+    pub stdin_requests: mpsc::SyncSender<()>,
+    pub inputs: mpsc::SyncSender<Input>,
+    pub server: Arc<ControlServer>,
+}
+
+impl Reader {
+    pub fn run(mut self, stream: impl Read) -> Option<()> {
+        let mut stream = BufReader::new(stream);
+        let mut tail = Vec::new();
+        while let Ok(event) = channel::receive(&mut stream) {
+            let input = match event {
+                Event::Console(bytes) | Event::Agent(FromAgent::BootLog(bytes)) => {
+                    tail.extend(&bytes);
+                    if tail.len() > 2 * CONSOLE_TAIL {
+                        tail.drain(..tail.len() - CONSOLE_TAIL);
+                    }
+                    let saved = self.console.write_all(&bytes).map_err(Stop::cannot_save);
+                    let stop = Stop::from_console(&tail, bytes.len()).or(saved.err());
+                    Some(stop.map_or(Input::Event(Event::Console(bytes)), Input::Stop))
+                }
+                Event::Agent(FromAgent::Samples(source, rows)) => {
+                    let mut files = self.monitors.iter().filter(|(asked, _)| *asked == source);
+                    let saved = files.try_for_each(|(_, file)| (&*file).write_all(rows.as_bytes()));
+                    saved.map_err(Stop::cannot_save).err().map(Input::Stop)
+                }
+                Event::Agent(FromAgent::Job(MAIN_JOB, message)) => self.main_job(message),
+                Event::Agent(FromAgent::Job(id, message)) => {
+                    self.server.pass_to_job(id, message);
+                    None
+                }
+                Event::Gdb(bytes) => {
+                    self.server.pass_to_debugger(&bytes);
+                    None
+                }
+                Event::Ended(ending) => {
+                    Some(Input::Ended(ending, String::from_utf8_lossy(&tail).into()))
+                }
+                Event::Gone => break,
+                event => Some(Input::Event(event)),
+            };
+            if let Some(input) = input {
+                self.inputs.send(input).ok()?;
+            }
+        }
+        self.inputs.send(Input::Disconnected).ok()
+    }
+
+    fn main_job(&mut self, message: FromJob) -> Option<Input> {
+        match message {
+            FromJob::Stdout(bytes) => self.stdout.write(&bytes).err().map(Input::Stop),
+            FromJob::Stderr(bytes) => self.stderr.write(&bytes).err().map(Input::Stop),
+            FromJob::WantsStdin => self.stdin_requests.try_send(()).ok().and(None),
+            // The session ends on this.
+            FromJob::Exited(_) => None,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! The user's terminal.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+
+use rustix::termios::{self, OptionalActions, Termios};
+use zerosim_shared::agent::TerminalSize;
+
+/// A job in the background that touched its terminal would be stopped.
+pub fn in_background(stream: impl AsFd) -> bool {
+    termios::tcgetpgrp(stream).is_ok_and(|group| group != rustix::process::getpgrp())
+}
+
+/// The terminal's size, if the user is at one.
+pub fn size() -> Option<TerminalSize> {
+    let size = termios::tcgetwinsize(io::stdout()).ok()?;
+    let interactive = io::stdin().is_terminal() && !in_background(io::stdin());
+    interactive.then_some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
+}
+
+/// While it lives, every key goes to the target, Ctrl-C too.
+#[derive(Clone)]
+pub struct RawMode(Termios);
+
+impl RawMode {
+    pub fn enter() -> io::Result<Self> {
+        let saved = termios::tcgetattr(io::stdin())?;
+        let mut raw = saved.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(saved))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+    }
+}

@@ -1,0 +1,76 @@
+//! Opens a declared target's unit just as far as its `share` and `network` need.
+//!
+//! `zerosim-target@.service` has no network, and can write only to its own folders. A target that
+//! asks for more gets a drop-in under `/run`, which is made again at each boot.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use zerosim_model::spec::RunSpec;
+use zerosim_sys::files::{self, Readers};
+use zerosim_sys::tool::call;
+
+const UNITS: &str = "/run/systemd/system";
+const FILE: &str = "0sim-sandbox.conf";
+
+/// Empty for a target that needs none.
+fn drop_in(spec: &RunSpec) -> String {
+    let share = |folder: &PathBuf| {
+        let folder = folder.to_string_lossy();
+        let quoted = folder.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
+        // With the `-`, a folder that is missing is left for the run to complain of.
+        format!("ReadWritePaths=\"-{quoted}\"\n")
+    };
+    let network = spec.network.then(|| "PrivateNetwork=no\n".to_owned());
+    let lines: String = spec.share.iter().map(share).chain(network).collect();
+    if lines.is_empty() { lines } else { format!("[Service]\n{lines}") }
+}
+
+fn path(unit: &str) -> PathBuf {
+    Path::new(UNITS).join(format!("{unit}.d")).join(FILE)
+}
+
+pub fn is_current(unit: &str, spec: &RunSpec) -> bool {
+    fs::read_to_string(path(unit)).unwrap_or_default() == drop_in(spec)
+}
+
+/// Gives each of these units its drop-in, and takes it from any other.
+pub fn update(units: &BTreeMap<String, RunSpec>) -> Result<()> {
+    let mut has_changed = false;
+    for folder in fs::read_dir(UNITS)?.flatten() {
+        let name = folder.file_name();
+        if !units.contains_key(name.to_string_lossy().trim_end_matches(".d")) {
+            has_changed |= fs::remove_file(folder.path().join(FILE)).is_ok();
+        }
+    }
+    for (unit, spec) in units.iter().filter(|(unit, spec)| !is_current(unit, spec)) {
+        let path = path(unit);
+        fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| files::publish(&path, &drop_in(spec), Readers::Anyone))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        has_changed = true;
+    }
+    if has_changed {
+        call(Command::new("systemctl").arg("daemon-reload"))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[test]
+    fn it_opens_only_what_is_asked_for_and_a_path_stays_text() {
+        let of = |args: &[&str]| drop_in(&RunSpec::parse_from([&["run"], args].concat()));
+        assert_eq!(of(&[]), "");
+        assert_eq!(of(&["--network"]), "[Service]\nPrivateNetwork=no\n");
+        let lines = of(&["--share", r#"/a %i" /\"#]);
+        assert_eq!(lines.lines().nth(1), Some(r#"ReadWritePaths="-/a %%i\" /\\""#));
+    }
+}
