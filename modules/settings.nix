@@ -37,8 +37,10 @@ let
         removeAttrs target [ "slowEvents" ]
         // {
           kernel = lib.mapNullable image target.kernel;
+          # Nix would copy a path to the store, where nothing can write.
+          share = map toString (lib.toList (target.share or [ ]));
           slowDisk = toKeyValues target.slowDisk;
-          slowEvent = target.slowEvents;
+          slowEvent = target.slowEvents ++ lib.toList (target.slowEvent or [ ]);
           slowMemory = toKeyValues target.slowMemory;
         }
       )

@@ -38,8 +38,8 @@ def option(plan, name):
         ("-m 0G", "The smallest that does is 256M"),
         ("-m 1024P", "The largest that fits is"),
         ("-c 0", "at least 1 vCPU"),
-        ("--drift 100", "expected a time from 10us to 1s"),
-        ("--drift 2s", "expected a time from 10us to 1s"),
+        ("--drift 100", "with a unit, from 10us to 1s"),
+        ("--drift 2s", "with a unit, from 10us to 1s"),
         ("--drift 1ms --clock host", "a bound on drift needs the virtual clock"),
         ("--idle skip --clock host", "skipping idle time needs the virtual clock"),
         ("-c 1025", "The largest number that fits is 1024"),
@@ -77,7 +77,7 @@ def option(plan, name):
         ("--workload memcache", "did you mean memcached?"),
         ("-m 1G --workload touch:size=2G", "the target has no more RAM"),
         ("--workload touch -- true", "cannot be used with"),
-        ("--timeout soon", "try 90s"),
+        ("--timeout soon", "a time with a unit, such as"),
         ("--name a/b", "a name is"),
         ("--tty -- top", "--tty needs a terminal"),
         pytest.param("--append " + "x" * 2000, "command line has room for", id="long-append"),
@@ -173,10 +173,11 @@ def test_ram_is_split_only_to_fit_kvms_slots_and_the_target_is_not_told(
 
 
 def test_there_is_no_network_and_no_writing_outside_the_result_unless_asked(zerosim):
-    for plan in plans(zerosim, "--out", "mine"):
+    folders = ["/mine", "/run/zerosim/writable/from-target"]
+    for plan, folder in zip(plans(zerosim, "--out", "mine"), folders, strict=True):
         assert "-netdev" not in plan
         (writable,) = (text for text in options(plan, "-fsdev") if "readonly=off" in text)
-        assert writable.endswith(("/mine", "/run/zerosim/writable"))
+        assert writable.endswith(folder)
     assert all("-netdev" in plan for plan in plans(zerosim, "--network"))
 
 

@@ -104,4 +104,5 @@ def test_a_closed_pipe_is_no_error_of_the_simulators(zerosim, command):
     os.close(reader)
     with zerosim.popen(*command.split(), stdout=writer) as process:
         os.close(writer)
-        assert (process.stderr.read(), process.wait()) == (b"", 128 + signal.SIGPIPE)
+        status = 0 if command.startswith("status") else 128 + signal.SIGPIPE
+        assert (process.stderr.read(), process.wait()) == (b"", status)

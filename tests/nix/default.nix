@@ -383,10 +383,11 @@ let
       "any other option reaches the settings, by its key" =
         equal
           {
-            inherit ((settingsOf extremes).targets.other-options) fail-if trace-faults;
+            inherit ((settingsOf extremes).targets.other-options) fail-if share trace-faults;
           }
           {
             fail-if = [ "kernel_events > 0" ];
+            share = [ "/srv/results" ];
             trace-faults = true;
           };
       "nodes and a scratch disk reach the settings" =

@@ -15,7 +15,8 @@ APPLIANCE = ROOT / "tests/appliance"
 NODES = tomllib.loads((APPLIANCE / "nodes.toml").read_text())
 
 pytestmark = pytest.mark.skipif(
-    not NIXPKGS, reason="set ZEROSIM_TEST_NIXPKGS to a folder with nixpkgs, or just its lib"
+    not NIXPKGS,
+    reason="the NixOS modules are not tested: set ZEROSIM_TEST_NIXPKGS to nixpkgs, or its lib",
 )
 
 

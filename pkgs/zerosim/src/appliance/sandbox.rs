@@ -14,19 +14,25 @@ use zerosim_sys::files::{self, Readers};
 use zerosim_sys::tool::call;
 
 const UNITS: &str = "/run/systemd/system";
+/// Exists while systemd has not read the latest change.
+const UNREAD: &str = "/run/zerosim/sandbox-unread";
 const FILE: &str = "0sim-sandbox.conf";
 
 /// Empty for a target that needs none.
 fn drop_in(spec: &RunSpec) -> String {
-    let share = |folder: &PathBuf| {
+    let (mut unit, mut service) = (String::new(), String::new());
+    for folder in &spec.share {
         let folder = folder.to_string_lossy();
         let quoted = folder.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
+        unit += &format!("RequiresMountsFor=\"{quoted}\"\n");
         // With the `-`, a folder that is missing is left for the run to complain of.
-        format!("ReadWritePaths=\"-{quoted}\"\n")
-    };
-    let network = spec.network.then(|| "PrivateNetwork=no\n".to_owned());
-    let lines: String = spec.share.iter().map(share).chain(network).collect();
-    if lines.is_empty() { lines } else { format!("[Service]\n{lines}") }
+        service += &format!("ReadWritePaths=\"-{quoted}\"\n");
+    }
+    if spec.network {
+        unit += "Wants=network-online.target\nAfter=network-online.target\n";
+        service += "PrivateNetwork=no\n";
+    }
+    if service.is_empty() { service } else { format!("[Unit]\n{unit}[Service]\n{service}") }
 }
 
 fn path(unit: &str) -> PathBuf {
@@ -39,7 +45,7 @@ pub fn is_current(unit: &str, spec: &RunSpec) -> bool {
 
 /// Gives each of these units its drop-in, and takes it from any other.
 pub fn update(units: &BTreeMap<String, RunSpec>) -> Result<()> {
-    let mut has_changed = false;
+    let mut has_changed = Path::new(UNREAD).exists();
     for folder in fs::read_dir(UNITS)?.flatten() {
         let name = folder.file_name();
         if !units.contains_key(name.to_string_lossy().trim_end_matches(".d")) {
@@ -54,7 +60,9 @@ pub fn update(units: &BTreeMap<String, RunSpec>) -> Result<()> {
         has_changed = true;
     }
     if has_changed {
+        fs::write(UNREAD, "")?;
         call(Command::new("systemctl").arg("daemon-reload"))?;
+        fs::remove_file(UNREAD)?;
     }
     Ok(())
 }
@@ -69,8 +77,8 @@ mod tests {
     fn it_opens_only_what_is_asked_for_and_a_path_stays_text() {
         let of = |args: &[&str]| drop_in(&RunSpec::parse_from([&["run"], args].concat()));
         assert_eq!(of(&[]), "");
-        assert_eq!(of(&["--network"]), "[Service]\nPrivateNetwork=no\n");
+        assert!(of(&["--network"]).ends_with("[Service]\nPrivateNetwork=no\n"));
         let lines = of(&["--share", r#"/a %i" /\"#]);
-        assert_eq!(lines.lines().nth(1), Some(r#"ReadWritePaths="-/a %%i\" /\\""#));
+        assert_eq!(lines.lines().last(), Some(r#"ReadWritePaths="-/a %%i\" /\\""#));
     }
 }

@@ -1,9 +1,9 @@
 //! Each run registers itself, for `0sim status`, the commands that address it, and the metrics.
 //!
-//! A registration is a folder with the run's description and its socket. The run keeps it locked, so the
-//! kernel says whether it is live. A user's own registrations outlast a reboot, so that the results can
-//! be finished. An appliance has shared ones too. Any member of its group can write one of those,
-//! and root reads them, so a reader trusts none of it.
+//! A registration is a folder with the run's description and its socket. The run keeps it locked,
+//! so the kernel says whether it is live. A user's own registrations outlast a reboot, so that the
+//! results can be finished. An appliance has shared ones too. Any member of its group can write one
+//! of those, and root reads them, so a reader trusts none of it.
 
 use std::collections::HashSet;
 use std::ffi::OsString;

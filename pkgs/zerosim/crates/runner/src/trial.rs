@@ -12,6 +12,7 @@ use zerosim_model::protocol::Control;
 use zerosim_model::settings::Engine;
 use zerosim_model::spec::{EngineChoice, PlatformSpec};
 use zerosim_shared::size::Size;
+use zerosim_sys::install::InstallError;
 use zerosim_sys::machine::Machine;
 use zerosim_sys::machine::kvm_trial::{Outcome, Turn, remembered};
 use zerosim_sys::say;
@@ -50,7 +51,7 @@ fn try_if_chosen(
     }
     let outcome = match attempt(&machine) {
         // A missing file or a full disk says nothing about KVM. Whoever needs it reports it.
-        Err(error) if error.is::<BootError>() || error.is::<EngineError>() => return Ok(machine),
+        Err(error) if is_unrelated(&error) => return Ok(machine),
         outcome => outcome.map_err(|error| format!("{error:#}")),
     };
     if let Err(reason) = &outcome {
@@ -59,6 +60,10 @@ fn try_if_chosen(
     // Without a place to keep it, the next command only has to try again.
     let _ = turn.and_then(|turn| turn.remember(&outcome));
     Ok(Machine { kvm_trial: Some(outcome), ..machine })
+}
+
+fn is_unrelated(error: &anyhow::Error) -> bool {
+    error.is::<BootError>() || error.is::<EngineError>() || error.is::<InstallError>()
 }
 
 fn attempt(machine: &Machine) -> Result<()> {

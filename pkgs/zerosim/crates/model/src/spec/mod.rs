@@ -145,7 +145,7 @@ pub struct RunSpec {
     #[command(flatten)]
     #[serde(flatten)]
     pub platform: PlatformSpec,
-    /// Run on this lasting platform, and start it if need be [default with --detach: default]
+    /// Run on this lasting platform, and start it if need be [default: the one called default, with --detach]
     #[arg(long = "platform", value_name = "NAME", value_parser = name)]
     #[serde(rename = "platform")]
     pub lasting: Option<String>,

@@ -55,7 +55,7 @@ impl Declared {
 
 fn settings(table: Value) -> Result<Vec<(String, serde_json::Value)>> {
     let table = toml_file::with_plain_keys(table)?;
-    table.into_iter().map(|(key, value)| Ok((key, serde_json::to_value(value)?))).collect()
+    Ok(table.into_iter().map(|(key, value)| (key, value::from_toml(value))).collect())
 }
 
 #[cfg(test)]
@@ -87,11 +87,11 @@ mod tests {
     #[test]
     fn a_value_means_the_same_with_quotes_or_brackets_and_without() {
         let clean = "[targets.'v6.1']\ntimeout = '90'\ncpus = 2\nautostart = false\npin = [2, 3]\n\
-                     cpu-features = ['+a', '-b']\nappend = 'a b'\ncommand = ['sleep', '5']\n\
-                     environment = { N = '1' }";
+                     cpu-features = ['+a', '-b']\nappend = 'a b'\ncommand = ['sleep', 'inf']\n\
+                     environment = { N = '1', DAY = '2020-01-01' }";
         let typed = b"# 1 \xb5s\n[targets.v6.1]\ntimeout = 90\ncpus = ' 2'\nautostart = 'False'\n\
                       pin = '2-3'\ncpu-features = '+a,-b'\nappend = ['a', 'b']\n\
-                      command = ['sleep', 5]\nenvironment = { N = 1 }";
+                      command = ['sleep', inf]\nenvironment = { N = 1, DAY = 2020-01-01 }";
         assert_same(typed, clean);
         let mangled = parse(b"[targets.a]\nenvironment = { A = '\xb5' }").unwrap_err();
         assert!(mangled.contains("is not in UTF-8"), "{mangled}");
@@ -122,6 +122,10 @@ mod tests {
             ("[targets.a]\nengine = 'tcg'", "a declared target cannot set engine"),
             ("[targets.a]\nshare = ['/srv', 'data']", "must start with /"),
             ("[targets.a]\nshare = \"/srv\\nUser=root\"", "a control character"),
+            ("[targets.a]\nshare = '/tmp'", "has its own /tmp"),
+            ("[targets.a]\nshare = '/srv/../home'", "without .."),
+            ("[targets.a]\nmemory = []", "memory = []: expected one value"),
+            ("[targets.a]\ntimeout = inf", "timeout = \"inf\": expected a time"),
             ("[targets.a]\ncpus = 1025", "1025 vCPUs cannot work"),
             ("[targets.a]\ndrift = '100'", "drift = \"100\": expected a time with a unit"),
             ("[targets.a]\nidle = 'Skip'\nclock = 'host'", "needs the virtual clock"),

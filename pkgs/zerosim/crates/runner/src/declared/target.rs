@@ -1,10 +1,10 @@
 //! A `[targets.NAME]` table of the settings file: a run that the appliance makes as a service.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use zerosim_model::limits;
@@ -14,6 +14,8 @@ use zerosim_model::spec::{self, EngineChoice, RunSpec};
 use super::value;
 use crate::preflight;
 
+/// Its unit has its own of these, which are deleted when it ends.
+const PRIVATE: [&str; 2] = ["/tmp", "/var/tmp"];
 const OWN_KEYS: [&str; 3] = ["directory", "environment", "autostart"];
 static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::of(Place::DeclaredTarget));
 
@@ -41,12 +43,21 @@ impl Target {
                 target.options.insert(key, value);
             }
         }
-        let spec = target.to_spec(name)?;
+        let spec = target.to_spec(name).map_err(|error| target.bad_value().unwrap_or(error))?;
         let limit = limits::target_memory_anywhere();
         limit.check_size("a target", spec.memory.0, limits::MIN_TARGET)?;
         // A file that one target lacks must not keep swap, or any other target, from starting.
         preflight::check_options(&spec)?;
         Ok(target)
+    }
+
+    /// The first option that is wrong by itself, with its place.
+    fn bad_value(&self) -> Option<Error> {
+        self.options.iter().find_map(|(key, value)| {
+            let args = KEYS.find(key, &[]).and_then(|key| arguments(key, value));
+            let parsed = args.and_then(|args| keys::parse_alone(&args));
+            parsed.with_context(|| value::place(key, value)).err()
+        })
     }
 
     fn set_own(&mut self, key: &str, value: &Value) -> Result<()> {
@@ -113,20 +124,31 @@ fn arguments(key: &Key, value: &Value) -> Result<Vec<String>> {
 }
 
 fn check_option(key: &Key, value: &Value) -> Result<()> {
-    keys::parse_alone(&arguments(key, value)?)?;
-    if key.is_path() {
-        value::words(value)?.iter().try_for_each(|path| check_path(path))?;
+    let words = value::words(value)?;
+    ensure!(!words.is_empty() || key.takes_list() || key.name == "pin", "expected one value");
+    match key.name.as_str() {
+        "share" => words.iter().try_for_each(|folder| check_share(folder)),
+        _ if key.is_path() => words.iter().try_for_each(|path| check_path(path)),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 fn check_path(text: &str) -> Result<()> {
     let path = Path::new(text);
     ensure!(path.is_absolute(), "a path must start with /");
-    ensure!(!text.contains(char::is_control), "a path cannot have a control character");
     let is_hidden = |folder: &&str| path.starts_with(folder) && path != Path::new(folder);
-    if let Some(folder) = ["/tmp", "/var/tmp"].into_iter().find(is_hidden) {
+    if let Some(folder) = PRIVATE.into_iter().find(is_hidden) {
         bail!("a declared target has its own {folder}");
     }
+    Ok(())
+}
+
+/// Its path goes into the target's unit.
+fn check_share(text: &str) -> Result<()> {
+    ensure!(!text.contains(char::is_control), "a share cannot have a control character");
+    let is_plain = Path::new(text).components().all(|part| part != Component::ParentDir);
+    ensure!(is_plain, "write the path of a share without ..");
+    check_path(text)?;
+    ensure!(PRIVATE.iter().all(|own| Path::new(text) != Path::new(own)), "it has its own {text}");
     Ok(())
 }

@@ -5,6 +5,19 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use zerosim_sys::toml_file;
 
+/// JSON has no dates and no `inf`, so those become text.
+pub fn from_toml(value: toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.into(),
+        toml::Value::Integer(number) => number.into(),
+        toml::Value::Float(number) => format!("{number:?}").into(),
+        toml::Value::Boolean(flag) => flag.into(),
+        toml::Value::Datetime(date) => date.to_string().into(),
+        toml::Value::Array(items) => items.into_iter().map(from_toml).collect(),
+        toml::Value::Table(table) => table.into_iter().map(|(k, v)| (k, from_toml(v))).collect(),
+    }
+}
+
 pub fn text(value: &Value) -> Result<String> {
     let text = match value {
         Value::String(text) => text.clone(),

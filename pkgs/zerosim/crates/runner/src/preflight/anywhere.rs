@@ -33,6 +33,8 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
         return Err(SpecError::NeedsVirtualClock("skipping idle time"));
     }
     check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
+    let limit = Limit::new(limits::MAX_SHARES, "each takes a PCI slot");
+    limit.check_count("shares", spec.share.len() as u32)?;
     slow::check_options(spec)?;
     policies::check_options(spec)?;
     if let Some(Size(size)) = spec.scratch_disk {

@@ -179,8 +179,6 @@ fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), Pref
 
 /// Real paths, each before those inside it.
 fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, PreflightError> {
-    let limit = Limit::new(limits::MAX_SHARES, "each takes a PCI slot");
-    limit.check_count("shares", folders.len() as u32)?;
     let real = |folder: &PathBuf| {
         let real = folder.canonicalize()?;
         let is_own = ["/dev", "/proc", "/sys", "/run/0sim"].iter().any(|own| real.starts_with(own));

@@ -115,7 +115,13 @@ impl ResultDir {
         File::options().append(true).create_new(true).mode(0o600).open(self.path(name))
     }
 
-    /// Also before the target starts.
+    /// For a file that is to exist only if something is written to it.
+    pub fn late_log(&self, name: &str) -> io::Result<LateLog> {
+        self.own.borrow_mut().push(name.into());
+        Ok(LateLog { folder: self.folder.try_clone()?, name: name.into(), file: None })
+    }
+
+    /// Call this before the target starts.
     pub fn create_outbox(&self) -> io::Result<()> {
         fs::create_dir(self.path(OUTBOX))
     }
@@ -160,6 +166,22 @@ impl ResultDir {
             let _ = fs::remove_file(self.path(SCRATCH_DISK));
         }
         self.save(record)
+    }
+}
+
+pub struct LateLog {
+    folder: File,
+    name: String,
+    file: Option<File>,
+}
+
+impl LateLog {
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => files::replace(&files::short_path(&self.folder).join(&self.name))?,
+        };
+        self.file.insert(file).write_all(bytes)
     }
 }
 

@@ -13,6 +13,7 @@ use super::control_server::ControlServer;
 use super::events::Input;
 use super::stdio::Output;
 use super::verdict::Stop;
+use crate::result_dir::LateLog;
 
 /// Enough of the console for a panic and its trace.
 const CONSOLE_TAIL: usize = 64 << 10;
@@ -21,7 +22,7 @@ pub struct Reader {
     pub console: File,
     pub stdout: Output,
     pub stderr: Output,
-    pub monitors: Vec<(Source, File)>,
+    pub monitors: Vec<(Source, LateLog)>,
     pub stdin_requests: mpsc::SyncSender<()>,
     pub inputs: mpsc::SyncSender<Input>,
     pub server: Arc<ControlServer>,
@@ -43,8 +44,8 @@ impl Reader {
                     Some(stop.map_or(Input::Event(Event::Console(bytes)), Input::Stop))
                 }
                 Event::Agent(FromAgent::Samples(source, rows)) => {
-                    let mut files = self.monitors.iter().filter(|(asked, _)| *asked == source);
-                    let saved = files.try_for_each(|(_, file)| (&*file).write_all(rows.as_bytes()));
+                    let mut files = self.monitors.iter_mut().filter(|(asked, _)| *asked == source);
+                    let saved = files.try_for_each(|(_, file)| file.append(rows.as_bytes()));
                     saved.map_err(Stop::cannot_save).err().map(Input::Stop)
                 }
                 Event::Agent(FromAgent::Job(MAIN_JOB, message)) => self.main_job(message),

@@ -128,7 +128,8 @@ impl<'a> Run<'a> {
         dir.create_outbox()?;
         // A session at a terminal holds whatever was typed or looked at in it.
         let transcript = |name| if self.is_session { dir.private_log(name) } else { dir.log(name) };
-        let monitor = |monitor: &Monitor| Ok((monitor.source, dir.log(&monitor.source.file())?));
+        let monitor =
+            |monitor: &Monitor| Ok((monitor.source, dir.late_log(&monitor.source.file())?));
         let (stdin_requests, stdin_queue) = mpsc::sync_channel(1);
         let reader = Reader {
             console: dir.log(CONSOLE_LOG)?,
