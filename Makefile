@@ -1,5 +1,6 @@
 # The way in on a Debian 12 or 13 machine. README.md lists the targets.
 
+BASE ?= HEAD
 PREFIX ?= /usr/local
 # Not every shell expands PREFIX=~/.local.
 override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -18,8 +19,8 @@ manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
 	"$(share)"/bash-completion/completions/0sim "$(share)"/zsh/site-functions/_0sim \
 	"$(share)"/fish/vendor_completions.d/0sim.fish
 
-.PHONY: all deps test-deps claim rust kernel qemu guest platform node bochs demo test machines soak bench lint \
-	install uninstall deb clean
+.PHONY: all deps test-deps claim rust kernel qemu guest platform node bochs demo test machines soak soak-appliance \
+	bench figures lint install uninstall deb clean
 
 all: kernel qemu guest platform
 
@@ -70,20 +71,31 @@ test: all node bochs
 machines: all bochs
 	$(pytest) $(parallel) -m machines
 
-# Long runs, and the kernel's tests again under KASAN and lockdep.
-soak: all node bochs
+# Long runs, and the kernel's tests again under KASAN and lockdep. PYTEST_ARGS picks a part.
+soak: all node bochs $(if $(PYTEST_ARGS),,soak-appliance)
 	@scripts/deps.sh soak
-	@pkgs/kernel-0sim/build.sh build/distribution/bzImage distribution
-	@pkgs/kernel-0sim/build.sh --unpatched build/unpatched/bzImage distribution
-	@pkgs/kernel-0sim/build.sh --instead pkgs/guest/cbmm/prezero.patch build/prezero/bzImage
-	@tests/kernel/selftests/build.sh build/selftests
-	@pkgs/kernel-0sim/build.sh build/debug/bzImage debug
 	$(pytest) $(parallel) -m soak
+
+soak-appliance: all node test-deps soak-build-distribution
 	ZEROSIM_TEST_KERNEL=build/distribution/bzImage $(pytest) $(parallel) tests/appliance
 
-bench: all test-deps
-	@tests/bench/platforms/build.sh build/stock
+# A test asks for one of these when it first needs it.
+soak-build-debug soak-build-distribution: soak-build-%:
+	@pkgs/kernel-0sim/build.sh build/$*/bzImage $*
+soak-build-unpatched:
+	@pkgs/kernel-0sim/build.sh --unpatched build/unpatched/bzImage distribution
+soak-build-prezero:
+	@pkgs/kernel-0sim/build.sh --instead pkgs/guest/cbmm/prezero.patch build/prezero/bzImage
+soak-build-selftests:
+	@tests/kernel/selftests/build.sh build/selftests
+
+bench: all node test-deps
+	@tests/bench/base.sh "$(BASE)" build/base
 	$(pytest) -m bench --capture=no
+
+figures: all test-deps
+	@tests/bench/platforms/build.sh build/stock
+	$(pytest) -m figures --capture=no
 
 lint: test-deps claim
 	PATH="$(tools):$$PATH" scripts/lint.sh

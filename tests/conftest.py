@@ -2,13 +2,14 @@
 
 import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("framework")
 
-from framework.checkout import BUILD  # noqa: E402
+from framework.checkout import BUILD, ROOT  # noqa: E402
 from framework.zerosim import Zerosim  # noqa: E402
 
 
@@ -35,6 +36,13 @@ def built(variable, default):
     return path
 
 
+def for_soak(variable, name, file=""):
+    """Built only now, so that a part of the soak waits for no more than it needs."""
+    if not os.environ.get(variable):
+        subprocess.run(["make", "-sC", ROOT, f"soak-build-{name}"], check=True)
+    return built(variable, BUILD / name / file)
+
+
 @pytest.fixture(scope="session")
 def platform_kernel():
     return built("ZEROSIM_TEST_KERNEL", BUILD / "lib/0sim/platform/bzImage")
@@ -42,27 +50,27 @@ def platform_kernel():
 
 @pytest.fixture(scope="session")
 def debug_kernel():
-    return built("ZEROSIM_TEST_DEBUG_KERNEL", BUILD / "debug/bzImage")
+    return for_soak("ZEROSIM_TEST_DEBUG_KERNEL", "debug", "bzImage")
 
 
 @pytest.fixture(scope="session")
 def distribution_kernel():
-    return built("ZEROSIM_TEST_DISTRIBUTION_KERNEL", BUILD / "distribution/bzImage")
+    return for_soak("ZEROSIM_TEST_DISTRIBUTION_KERNEL", "distribution", "bzImage")
 
 
 @pytest.fixture(scope="session")
 def unpatched_kernel():
-    return built("ZEROSIM_TEST_UNPATCHED_KERNEL", BUILD / "unpatched/bzImage")
+    return for_soak("ZEROSIM_TEST_UNPATCHED_KERNEL", "unpatched", "bzImage")
 
 
 @pytest.fixture(scope="session")
 def prezero_kernel():
-    return built("ZEROSIM_TEST_PREZERO_KERNEL", BUILD / "prezero/bzImage")
+    return for_soak("ZEROSIM_TEST_PREZERO_KERNEL", "prezero", "bzImage")
 
 
 @pytest.fixture(scope="session")
 def selftests():
-    return built("ZEROSIM_TEST_SELFTESTS", BUILD / "selftests")
+    return for_soak("ZEROSIM_TEST_SELFTESTS", "selftests")
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from framework.checkout import ROOT
+from framework.checkout import published
 from framework.zerosim import MIB, SMALL, Zerosim
 
 EXACT = ("--engine", "exact", *SMALL, "--append", "quiet nokaslr", "--scratch-disk", "64M")
-QUARTZS = ROOT.parent / "shared/data/quartz"
 FIO = """
 fio --output-format=json --filename=/dev/vda --direct=1 --ioengine=libaio --stonewall \
     --name=small --rw=randread --bs=4k --number_ios=300 \
@@ -71,11 +70,21 @@ def test_a_file_of_quartzs_is_read_as_windows_would_save_it(zerosim):
     assert "nvmemul.ini: line 3: " in zerosim.refusal("run", "--quartz", path.name)
 
 
-@pytest.mark.skipif(not QUARTZS.exists(), reason="Quartz's files are not here")
+def test_a_file_of_quartzs_with_latency_and_bandwidth_loads(zerosim):
+    (zerosim.cwd / "q.ini").write_text(
+        "latency: { enable = true; inject_delay = true; read = 400; calibration = false; };\n"
+        'bandwidth: { enable = true; model = "/tmp/model"; read = 2000; write = 2000; };\n'
+    )
+    options = ["--engine", "tcg", "--quartz", "q.ini", "--dry-run"]
+    plan = zerosim.output("run", *options, "--slow-event", "misses=kvm:kvm_cpuid")
+    assert "no meaning here: latency.calibration" in plan
+    assert "it needs performance counters" in zerosim.refusal("run", *options)
+
+
 @pytest.mark.parametrize("name", ["nvmemul.ini", "nvmemul-bandwidth.ini"])
 def test_quartzs_own_files_load(zerosim, name):
     options = ["--engine", "tcg", "--slow-event", "misses=kvm:kvm_cpuid"]
-    plan = zerosim.output("run", "--dry-run", *options, "--quartz", QUARTZS / name)
+    plan = zerosim.output("run", "--dry-run", *options, "--quartz", published("quartz") / name)
     assert "no meaning here: latency.calibration" in plan
 
 

@@ -37,21 +37,23 @@ def source_digest():
 
 
 class Runs:
-    """With `resume`, the file's rows count as made if they are of today's source and options."""
+    """The file's rows stay until they are made again. With `resume`, those of today's source and
+    options are not made again."""
 
     def __init__(self, path, program, lib, stock, *, resume):
         self.path, self.program, self.lib, self.stock = path, program, lib, stock
         self.source = source_digest()
-        self.rows = {}
+        self.rows, self.current = {}, set()
         self.lock = threading.Lock()
-        if resume and path.exists():
+        if path.exists():
             with path.open(newline="") as file:
                 for text in csv.DictReader(file):
                     row = {name: kind(text[name]) for name, kind in COLUMNS.items()}
                     key = tuple(row[name] for name in KEY)
+                    self.rows[key] = row
                     arm = ARMS.get(row["arm"])
-                    if arm and row["source"] == self.source_of(Cell(arm, *key[1:])):
-                        self.rows[key] = row
+                    if resume and arm and row["source"] == self.source_of(Cell(arm, *key[1:])):
+                        self.current.add(key)
 
     def source_of(self, cell):
         inputs = [self.source, cell.arm.is_stock, cell.options()]
@@ -65,7 +67,7 @@ class Runs:
 
     def make(self, cells):
         """Those that are missing, one on each CPU. The longest start first."""
-        missing = [cell for cell in dict.fromkeys(cells) if cell.key not in self.rows]
+        missing = [cell for cell in dict.fromkeys(cells) if cell.key not in self.current]
         missing.sort(key=lambda cell: (cell.repeat, cell.workload != "memcached", -cell.gib))
         with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
             for future in [pool.submit(self.run, cell) for cell in missing]:
@@ -83,6 +85,7 @@ class Runs:
         print(*row.values(), flush=True)
         with self.lock:
             self.rows[cell.key] = row
+            self.current.add(cell.key)
             self.save()
 
     def measure(self, cell, run):

@@ -10,7 +10,7 @@ from bench.figures import RAM, Hidden, cells_of, compared, headline, timed
 from bench.runs import Runs
 from framework.checkout import BUILD, ROOT
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 DOCS = ROOT / "docs"
 
 

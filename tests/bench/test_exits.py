@@ -5,7 +5,7 @@ import pytest
 from framework import bare
 from framework.checkout import ROOT
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 
 WORKLOAD = "/run/0sim/guest/libexec/0sim-workload"
 EXACT = ("--engine", "exact")

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 
 
 @pytest.mark.parametrize(("target", "total"), [("512M", "Mi"), ("128G", "125Gi")])

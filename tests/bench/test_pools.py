@@ -9,7 +9,7 @@ from bench import report
 from framework import bare
 from framework.checkout import ROOT
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 POOLS = ["ztier", "zsmalloc", "zbud"]
 # The most random words in a page.
 KINDS = {"Tiny": 10, "Large": 400}

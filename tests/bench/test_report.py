@@ -10,7 +10,7 @@ import pytest
 from framework.results import write_result
 from framework.zerosim import GIB, MIB
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 
 
 def samples(rows):

@@ -30,7 +30,7 @@ def test_a_density_counts_disk_and_needs_a_growth_above_its_noise(large, is_figu
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="git lists the source of a run")
-def test_resuming_keeps_only_rows_of_the_same_source_and_options(tmp_path, monkeypatch):
+def test_rows_are_kept_and_resumed_only_with_the_same_source_and_options(tmp_path, monkeypatch):
     def resumed():
         return Runs(tmp_path / "runs.csv", None, None, None, resume=True)
 
@@ -39,9 +39,11 @@ def test_resuming_keeps_only_rows_of_the_same_source_and_options(tmp_path, monke
         named = dict(zip(KEY, cell.key, strict=True), source=runs.source_of(cell))
         runs.rows[cell.key] = dict.fromkeys(COLUMNS, 0) | named
     runs.save()
-    assert resumed().has(cells)
+    assert resumed().current == {cell.key for cell in cells}
 
     monkeypatch.setitem(ARMS, SPILLING.name, replace(SPILLING, params="zswap.enabled=0"))
-    assert list(resumed().rows) == [cells[0].key]
+    assert resumed().current == {cells[0].key}
     monkeypatch.setattr("bench.runs.source_digest", lambda: "another")
-    assert not resumed().rows
+    assert not resumed().current
+    resumed().save()
+    assert resumed().has(cells)

@@ -6,7 +6,7 @@ from bench import report
 from framework.checkout import ROOT
 from framework.zerosim import GIB, MIB
 
-pytestmark = pytest.mark.bench
+pytestmark = pytest.mark.figures
 # Above 978 GiB an AMD machine's RAM resumes at 1 TiB, not 4 GiB. That hole spares Linux a second
 # pass over its memory map, and would bend the line.
 LINE = [100, 400, 960]

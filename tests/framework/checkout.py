@@ -1,15 +1,18 @@
 """Places in the checkout."""
 
+import os
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 QEMU = BUILD / "lib/0sim/qemu/bin/qemu-system-x86_64"
 
 
-def tuning_params():
+def tuning_params(file=ROOT / "pkgs/zerosim/tuning/kernel-params"):
     """What every platform has on its kernel's command line."""
-    lines = (ROOT / "pkgs/zerosim/tuning/kernel-params").read_text().splitlines()
+    lines = file.read_text().splitlines()
     return " ".join(line for line in lines if not line.startswith("#"))
 
 
@@ -23,3 +26,11 @@ def lib_with(folder, lib, kernel, initrd=None):
     if initrd:
         (other / "platform/initrd").symlink_to(initrd)
     return other
+
+
+def published(folder):
+    """A folder of files that a paper has published, or else a skip."""
+    top = os.environ.get("ZEROSIM_TEST_PUBLISHED")
+    if not top:
+        pytest.skip(f"set ZEROSIM_TEST_PUBLISHED to a folder that holds {folder}/")
+    return Path(top).resolve() / folder

@@ -26,9 +26,10 @@ class EmbeddedNode(Node):
     With `keeps_state`, the queue and alice's home outlast a boot.
     """
 
-    def __init__(self, spec, kernel, root, lib, folder):
+    def __init__(self, spec, kernel, root, lib, folder, tuning=None):
         self.console = folder / "console.log"
-        params = [PARAMS, tuning_params(), f"settings={spec['settings']}", spec.get("params", "")]
+        tuning = tuning or tuning_params()
+        params = [PARAMS, tuning, f"settings={spec['settings']}", spec.get("params", "")]
         params += ["keeps_state=1"] if spec.get("keeps_state") else []
         self.args = [
             *("setpriv", "--pdeathsig", "KILL"),

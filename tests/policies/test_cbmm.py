@@ -7,10 +7,9 @@ from pathlib import Path
 import pytest
 
 from framework import tools
-from framework.checkout import ROOT
+from framework.checkout import published
 from framework.zerosim import MIB, wait_until
 
-PUBLISHED = ROOT.parent / "shared/data/cbmm-profiles"
 ENABLED = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 FIXED = 1 << 32
 POPULATED = {"populated", "populated_zero"}
@@ -117,17 +116,24 @@ def test_a_generated_profile_finds_the_range_that_matters(cbmm, under, mapper, t
     assert chosen == [hex(FIXED + 8 * MIB)]
 
 
-@pytest.mark.skipif(not PUBLISHED.exists(), reason="CBMM's profiles are not here")
-def test_the_published_profiles_load_however_they_are_saved(cbmm, tmp_path):
-    for path in PUBLISHED.glob("*.csv"):
-        text = path.read_text()
-        (tmp_path / "a.csv").write_text(
-            text.upper().replace(",", " , "), "utf-8-sig", newline="\r\n"
-        )
-        (tmp_path / "b.csv").write_text(text.replace("\n", ",,\n\n"), "utf-16")
-        for name in [path, "a.csv", "b.csv"]:
-            assert ("can never fire" in cbmm("check", name).ok().stderr) >= ("eager" in text)
-    assert "lines 3, 4, 5, 6, 7 and 1 more" in cbmm("check", PUBLISHED / "thp-ubmk.csv").stderr
+def assert_loads_however_it_is_saved(cbmm, folder, text):
+    (folder / "a.csv").write_text(text)
+    (folder / "b.csv").write_text(text.upper().replace(",", " , "), "utf-8-sig", newline="\r\n")
+    (folder / "c.csv").write_text(text.replace("\n", ",,\n\n"), "utf-16")
+    for name in ["a.csv", "b.csv", "c.csv"]:
+        assert ("can never fire" in cbmm("check", name).ok().stderr) >= ("eager" in text)
+
+
+def test_a_profile_loads_however_it_is_saved(cbmm, tmp_path):
+    text = "huge,mmap,900000,len,>,0x200000\neager,heap,5,addr,>,0x9000,addr,<,0x1000\n"
+    assert_loads_however_it_is_saved(cbmm, tmp_path, text)
+
+
+def test_so_do_the_published_profiles(cbmm, tmp_path):
+    profiles = published("cbmm-profiles")
+    for path in profiles.glob("*.csv"):
+        assert_loads_however_it_is_saved(cbmm, tmp_path, path.read_text())
+    assert "lines 3, 4, 5, 6, 7 and 1 more" in cbmm("check", profiles / "thp-ubmk.csv").stderr
 
 
 def test_a_bad_profile_runs_nothing(under):
