@@ -194,7 +194,7 @@ def test_a_minutes_stop_of_qemu_leaves_no_gap(zerosim, clock, is_hidden):
         assert_healthy(run)
 
 
-@pytest.mark.bench
+@pytest.mark.figures
 @pytest.mark.parametrize(("idle", "is_quick"), [("skip", True), ("paced", False)])
 def test_an_hours_sleep_takes_under_a_minute(zerosim, idle, is_quick):
     options = ["-m", "512M", "--append", "quiet", "--idle", idle, "--timeout", "150s"]
