@@ -40,6 +40,7 @@ def option(plan, name):
         ("-c 0", "at least 1 vCPU"),
         ("--drift 100", "with a unit, from 10us to 1s"),
         ("--drift 2s", "with a unit, from 10us to 1s"),
+        ("-c 2 --cpu-features +waitpkg", "unless you give --loose-clock"),
         ("--drift 1ms --clock host", "a bound on drift needs the virtual clock"),
         ("--idle skip --clock host", "skipping idle time needs the virtual clock"),
         ("-c 1025", "The largest number that fits is 1024"),
@@ -185,6 +186,11 @@ def test_there_is_no_network_and_no_writing_outside_the_result_unless_asked(zero
 def test_an_emulated_platform_counts_instructions_unless_it_has_several_cpus(zerosim, cpus, counts):
     platform, _ = plans(zerosim, "--platform-address-bits", "46", "--platform-cpus", str(cpus))
     assert ("-icount" in platform) == counts
+
+
+def test_timed_waits_are_hidden_only_while_reads_of_the_clock_are_ordered(zerosim):
+    for args, is_hidden in [("-c 2", True), ("-c 1", False), ("-c 2 --loose-clock", False)]:
+        assert ("waitpkg=off" in option(plans(zerosim, *args.split())[1], "-cpu")) == is_hidden
 
 
 def test_a_terabyte_on_39_address_bits_gets_a_budget_of_shadow_tables(zerosim):

@@ -118,6 +118,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// Whether its reads of the TSC are exits, so that they can be kept in order.
+    pub fn orders_reads(&self) -> bool {
+        self.clock == Clock::Virtual && self.cpus > 1 && !self.has_loose_clock
+    }
+
     /// Whether the user's last word on a CPU feature is to hide it.
     pub fn hides(&self, feature: &str) -> bool {
         let mut settings = self.cpu_features.iter().rev();

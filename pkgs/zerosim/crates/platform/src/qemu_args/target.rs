@@ -41,7 +41,9 @@ pub fn command_line(target: &Target, view: &View) -> CommandLine {
         let budget = target.shadow_tables.map(|bytes| format!(",kvm-shadow-mem={bytes}"));
         qemu.option("-accel", format!("kvm{}", budget.unwrap_or_default()));
         let wider = target.address_bits.map(|bits| format!(",host-phys-bits=off,phys-bits={bits}"));
-        CPU.join(",") + &wider.unwrap_or_default()
+        // While RDTSC exits, so do Intel's TPAUSE and UMWAIT, and KVM has no handler for those.
+        let waits = if target.orders_reads() { ",waitpkg=off" } else { "" };
+        CPU.join(",") + waits + &wider.unwrap_or_default()
     };
     // Without TSC-deadline, Linux checks its APIC timer against the PIT.
     let pit = if target.ground_truth || target.hides("tsc-deadline") { "on" } else { "off" };

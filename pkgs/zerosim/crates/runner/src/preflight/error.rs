@@ -26,6 +26,8 @@ pub enum SpecError {
     UnevenNodes { cpus: u32, nodes: u32 },
     #[error("--append has {0} bytes, and the kernel's command line has room for {MAX_APPEND}")]
     AppendTooLong(usize),
+    #[error("+waitpkg cannot work with several vCPUs, unless you give --loose-clock")]
+    TimedWaits,
     #[error("--extmem: {0:#}")]
     ExtMem(anyhow::Error),
     #[error("slow memory cannot work: a tier is a node itself; leave --nodes out")]
