@@ -105,6 +105,8 @@ pub struct Target {
     pub drift: Duration,
     /// Whether a vCPU may read an earlier time than another already has.
     pub has_loose_clock: bool,
+    /// As `RunSpec::orders_reads` says.
+    pub orders_reads: bool,
     pub idle: Idle,
     /// What to leave out at each exit, once the platform is known.
     pub credit_cycles: u64,
@@ -118,11 +120,6 @@ pub struct Target {
 }
 
 impl Target {
-    /// Whether its reads of the TSC are exits, so that they can be kept in order.
-    pub fn orders_reads(&self) -> bool {
-        self.clock == Clock::Virtual && self.cpus > 1 && !self.has_loose_clock
-    }
-
     /// Whether the user's last word on a CPU feature is to hide it.
     pub fn hides(&self, feature: &str) -> bool {
         let mut settings = self.cpu_features.iter().rev();

@@ -169,6 +169,16 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
+    /// Whether the target's reads of the TSC are exits, so that they can be kept in order.
+    pub fn orders_reads(&self) -> bool {
+        self.clock == Clock::Virtual && self.cpus > 1 && !self.loose_clock
+    }
+
+    /// Whether it runs a shell for want of a command.
+    pub fn runs_default_shell(&self) -> bool {
+        self.command.is_empty() && self.workload.is_none() && !self.detach
+    }
+
     /// As `result.json` keeps it. Two runs that asked for the same have the same.
     pub fn stored(&self) -> StoredSpec {
         serde_json::from_value(serde_json::json!(self)).expect("a struct is a JSON object")

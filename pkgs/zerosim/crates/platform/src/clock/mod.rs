@@ -36,7 +36,7 @@ impl TargetClock {
     pub fn bind_to(command: &mut Command, target: &Target) -> Result<Self> {
         let glance = leak::glance(target.credit_cycles).ok();
         let credit = glance.as_ref().map_or(Credit::default(), |glance| glance.credit);
-        let reads = if target.orders_reads() { Reads::Ordered } else { Reads::Free };
+        let reads = if target.orders_reads { Reads::Ordered } else { Reads::Free };
         let clock = VirtualClock::new(target.drift, reads, credit)?;
         clock.bind_to(command);
         Ok(Self {

@@ -42,7 +42,7 @@ pub fn command_line(target: &Target, view: &View) -> CommandLine {
         qemu.option("-accel", format!("kvm{}", budget.unwrap_or_default()));
         let wider = target.address_bits.map(|bits| format!(",host-phys-bits=off,phys-bits={bits}"));
         // While RDTSC exits, so do Intel's TPAUSE and UMWAIT, and KVM has no handler for those.
-        let waits = if target.orders_reads() { ",waitpkg=off" } else { "" };
+        let waits = if target.orders_reads { ",waitpkg=off" } else { "" };
         CPU.join(",") + waits + &wider.unwrap_or_default()
     };
     // Without TSC-deadline, Linux checks its APIC timer against the PIT.

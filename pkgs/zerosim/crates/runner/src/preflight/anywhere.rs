@@ -32,8 +32,9 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     if spec.clock == Clock::Host && spec.idle == Idle::Skip {
         return Err(SpecError::NeedsVirtualClock("skipping idle time"));
     }
-    let orders_reads = spec.clock == Clock::Virtual && spec.cpus > 1 && !spec.loose_clock;
-    if orders_reads && spec.cpu_features.iter().any(|feature| feature.to_string() == "+waitpkg") {
+    if spec.orders_reads()
+        && spec.cpu_features.iter().any(|feature| feature.to_string() == "+waitpkg")
+    {
         return Err(SpecError::TimedWaits);
     }
     check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;

@@ -100,6 +100,7 @@ pub fn check(
         clock: if spec.ground_truth { Clock::Host } else { spec.clock },
         drift: spec.drift.unwrap_or(DEFAULT_DRIFT),
         has_loose_clock: spec.loose_clock && spec.cpus > 1,
+        orders_reads: spec.orders_reads(),
         idle: spec.idle,
         credit_cycles: spec.credit.unwrap_or(0),
         tsc_khz: platform.tsc_khz,

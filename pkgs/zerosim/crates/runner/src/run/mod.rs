@@ -72,7 +72,7 @@ pub fn run(spec: &RunSpec) -> Result<u8> {
     }
     if spec.tty {
         settings.job.terminal = Some(terminal::size().ok_or(RunError::NoTerminal)?);
-    } else if spec.command.is_empty() && spec.workload.is_none() && !spec.detach {
+    } else if spec.runs_default_shell() {
         settings.job.terminal = terminal::size();
     }
     let name = &settings.target.name;

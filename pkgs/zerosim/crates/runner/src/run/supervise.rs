@@ -90,8 +90,7 @@ impl<'a> Run<'a> {
             low: None,
             resumes: (0, Vec::new()),
             is_disconnected: false,
-            is_session: spec.tty
-                || (spec.command.is_empty() && spec.workload.is_none() && !spec.detach),
+            is_session: spec.tty || spec.runs_default_shell(),
         }
     }
 
