@@ -8,9 +8,9 @@ use std::path::Path;
 pub const SETTINGS_FILE: &str = "/etc/0sim/platform.toml";
 pub const FILL_FILE: &str = "/run/zerosim/fill.json";
 pub const REGISTRY_DIR: &str = "/run/zerosim/targets";
-/// Has a file for each declared target that has started since boot.
+/// The folder that holds a file for each declared target that has started since boot.
 pub const STARTED_DIR: &str = "/run/zerosim/started";
-/// Has a folder of results for each declared target.
+/// The folder that holds the results of each declared target, in a subfolder of its own.
 pub const RESULTS_DIR: &str = "/var/lib/zerosim";
 pub const QUEUE_DIR: &str = "/var/lib/zerosim-queue";
 
@@ -22,7 +22,8 @@ pub fn is_this_machine() -> bool {
     Path::new(REGISTRY_DIR).exists()
 }
 
-/// The user and group `zerosim`. A static program cannot look names up, but they own this folder.
+/// Returns the ids of the user and group `zerosim`. A static program cannot look names up, so this
+/// reads them from a folder that the account owns.
 pub fn account() -> Option<(u32, u32)> {
     Path::new(STARTED_DIR).metadata().ok().map(|folder| (folder.uid(), folder.gid()))
 }

@@ -12,33 +12,37 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpus::Cpus;
 
-/// Cores of one kind differ by a few percent in their top speed.
+/// A core counts as slow if its top speed is under this fraction of the fastest core's. Cores of
+/// one kind differ by only a few percent.
 const SAME_KIND: f64 = 0.85;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
-    /// The machine has only one.
+    /// The machine has only one kind of core.
     Uniform,
     Performance,
     Efficiency,
     Mixed,
 }
 
-/// The cores under a run. `None` is what Linux does not say, as in most VMs.
+/// Describes the cores that a run uses. A field is `None` if Linux does not report it, as in most
+/// VMs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cores {
     pub kind: Kind,
     pub governor: Option<String>,
     pub turbo: Option<bool>,
     pub smt: Option<bool>,
-    /// Those that the run has to be kept on, if it would otherwise get a mix.
+    /// The fast CPUs to keep the run on. It is set only if the run would otherwise get a mix of
+    /// kinds.
     #[serde(skip)]
     pub confined_to: Option<Cpus>,
 }
 
 impl Cores {
-    /// For a run on `pin`, or else on the best of `allowed`. `devices` is `/sys/devices`.
+    /// Chooses the cores for a run: `pin` if it is given, or else the fastest kind in `allowed`.
+    /// `devices` is the path of `/sys/devices`.
     pub fn choose(devices: &Path, allowed: &Cpus, pin: Option<&Cpus>) -> Self {
         let read =
             |path: &str| Some(fs::read_to_string(devices.join(path)).ok()?.trim().to_owned());
@@ -77,7 +81,7 @@ impl Cores {
         }
     }
 
-    /// Why the same work may not always have taken the same time.
+    /// Returns a reason why the same work may not always have taken the same time on these cores.
     pub fn doubt(&self) -> Option<&'static str> {
         if self.kind == Kind::Mixed {
             return Some("it moved between fast and slow cores; give --pin only one kind");
@@ -91,7 +95,7 @@ impl Cores {
 mod tests {
     use super::*;
 
-    /// With CPUs 0 to 3.
+    /// Calls `Cores::choose` on a made-up `/sys/devices` that has CPUs 0 to 3 and `files`.
     fn choose(files: &[(&str, &str)], allowed: &str, pin: Option<&str>) -> Cores {
         let devices = tempfile::tempdir().unwrap();
         for (name, text) in [("system/cpu/online", "0-3")].iter().chain(files) {

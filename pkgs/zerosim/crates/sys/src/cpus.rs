@@ -13,13 +13,14 @@ use serde::{Deserialize, Serialize};
 pub struct Cpus(pub BTreeSet<usize>);
 
 impl Cpus {
-    /// Those that this thread may run on.
+    /// Returns the CPUs that this thread may run on.
     pub fn allowed() -> Self {
         let set = sched_getaffinity(None).unwrap_or_default();
         Self((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect())
     }
 
-    /// Keeps a process and all its threads on these, which must be online.
+    /// Keeps the process that `command` starts, and all its threads, on these CPUs. They must be
+    /// online.
     pub fn confine(&self, command: &mut Command) {
         let set = self.to_set();
         // SAFETY: the closure makes one system call, which is allowed between fork and exec.
@@ -37,7 +38,7 @@ impl Cpus {
     }
 }
 
-/// As Linux writes them: `0,4-7`.
+/// Parses a list of CPUs in Linux's notation, such as `0,4-7`.
 impl FromStr for Cpus {
     type Err = String;
 

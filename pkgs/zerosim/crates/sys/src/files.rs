@@ -1,4 +1,5 @@
-//! Files that others read while we write them, or that we read and others may have written.
+//! Helpers for files, locks and sockets that are shared with other processes, which may read a file
+//! while we write it, or may have tampered with one that we read.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufReader, Read, Write};
@@ -12,7 +13,8 @@ use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use zerosim_shared::size::MIB;
 
-/// Above the largest settings file, of which a registration or a result may hold a copy.
+/// The most bytes of JSON that are read from a file. It is more than the largest settings file,
+/// since a registration or a result may hold a copy of one.
 const MAX_JSON: u64 = 32 * MIB;
 
 /// A folder of ours under `$XDG_STATE_HOME`. It may not exist yet.
@@ -31,7 +33,8 @@ pub fn make_private(folder: &File) -> io::Result<()> {
     folder.set_permissions(Permissions::from_mode(0o700))
 }
 
-/// From `/proc`, since the system call can only read it by changing it.
+/// Returns this process's umask. It is read from `/proc`, since the system call can only read it by
+/// changing it.
 pub fn umask() -> u32 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let umask = status.lines().find_map(|line| line.strip_prefix("Umask:"));
@@ -63,13 +66,14 @@ pub fn open_folder(path: &Path) -> io::Result<File> {
     Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
-/// For a file that a member or a target may have made anything of, such as a link or a FIFO.
+/// Opens a file in `folder` without following a link or blocking. Use it where a member of the
+/// group `zerosim`, or a target, could have put a link or a FIFO in the file's place.
 pub fn open_untrusted(folder: &File, name: &str, access: OFlags) -> io::Result<File> {
     let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
 }
 
-/// The same, by its path, and only if it is a plain file.
+/// Opens an untrusted file for reading, and fails unless it is a plain file and not a link.
 pub fn open_plain(path: &Path) -> io::Result<File> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     match rustix::fs::open(path, flags, Mode::empty()).map(File::from) {
@@ -79,13 +83,13 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Never writes through a link that has the name.
+/// Creates an empty file in place of whatever has the name. It never writes through a link.
 pub fn replace(path: &Path) -> io::Result<File> {
     let _ = fs::remove_file(path);
     File::create_new(path)
 }
 
-/// Makes the names in it outlast a power cut.
+/// Flushes a folder to disk, so that the names in it outlast a power cut.
 pub fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
@@ -98,7 +102,8 @@ pub fn read_untrusted<T: DeserializeOwned>(folder: &File, name: &str) -> Option<
     read_json(&open_untrusted(folder, name, OFlags::RDONLY).ok()?).ok()
 }
 
-/// False only if another holds the lock. A file system without locks is no reason to wait.
+/// Tries to lock a file exclusively, and returns false only if somebody else holds the lock. On a
+/// file system without locks it returns true.
 pub fn try_lock(file: &File) -> bool {
     flock(file, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK)
 }
@@ -114,17 +119,18 @@ pub fn wait_for_unlock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::Unlock)?)
 }
 
-/// Leads to this very file whatever is renamed, and is short enough for a socket's address.
+/// Returns a path in `/proc` that leads to an open file. It stays valid if the file is renamed, and
+/// is short enough for a socket's address.
 pub fn short_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
-/// The same, for our other processes.
+/// Returns a path like that of [`short_path`], which our other processes can use too.
 pub fn path_for_others(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
-/// Whoever can enter the folder can connect.
+/// Listens on a new Unix socket in `folder`. Whoever can enter the folder can connect.
 pub fn listen_in(folder: &File, name: &str) -> io::Result<UnixListener> {
     let path = short_path(folder).join(name);
     let _ = fs::remove_file(&path);
@@ -132,7 +138,7 @@ pub fn listen_in(folder: &File, name: &str) -> io::Result<UnixListener> {
     fs::set_permissions(path, Permissions::from_mode(0o666)).map(|()| listener)
 }
 
-/// A handle on a socket, which works even once the socket has no name.
+/// Opens a handle on a socket for [`connect`]. The handle works even after the socket is unlinked.
 pub fn find_socket(folder: &File, name: &str) -> io::Result<File> {
     open_untrusted(folder, name, OFlags::PATH)
 }
@@ -141,7 +147,7 @@ pub fn connect(socket: &File) -> io::Result<UnixStream> {
     UnixStream::connect(short_path(socket))
 }
 
-/// A file or folder that the user has named cannot be used.
+/// The error for a file or folder that the user has named and that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause:#}", .path.display())]
 pub struct BadFile {
@@ -155,7 +161,7 @@ impl BadFile {
     }
 }
 
-/// The folder that a command is to write in cannot be made.
+/// The error for an output folder that cannot be created.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write a result in {}: {}; choose another --out", .0.display(), .1)]
 pub struct BadOut(pub PathBuf, pub io::Error);

@@ -1,4 +1,4 @@
-//! The files that come with the command, in `lib/0sim` beside its `bin`.
+//! Finds the files that are installed with the command, in `lib/0sim` beside its `bin`.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,8 @@ pub enum InstallError {
     NamedQemu(PathBuf),
 }
 
-/// This command's file. An upgrade or a build may have replaced it in the middle of a long sweep.
+/// Returns the path of this program. The path is usable even if an upgrade or a build has replaced
+/// the file since the program started, as can happen during a long sweep.
 pub fn program() -> std::io::Result<PathBuf> {
     let path = std::env::current_exe()?;
     let replaced = path.as_os_str().as_bytes().strip_suffix(b" (deleted)");
@@ -50,7 +51,8 @@ impl Install {
         self.find("platform/bzImage")
     }
 
-    /// Only a kernel with modules needs one, and ours has none.
+    /// Returns the platform's initrd, if there is one. Only a kernel with modules needs it, and
+    /// ours has none.
     pub fn platform_initrd(&self) -> Option<PathBuf> {
         self.find("platform/initrd").ok()
     }
@@ -59,7 +61,8 @@ impl Install {
         self.find("platform/root.squashfs")
     }
 
-    /// An installation from Nix has none, and puts nixpkgs' on `PATH`.
+    /// Returns the QEMU that was installed with 0sim. An installation from Nix has none, and puts
+    /// nixpkgs' QEMU on `PATH` instead.
     pub fn qemu(&self) -> Option<PathBuf> {
         self.find("qemu/bin/qemu-system-x86_64").ok()
     }

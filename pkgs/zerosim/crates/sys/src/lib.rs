@@ -1,4 +1,4 @@
-//! This machine, and the other programs on it. Nothing here knows what a run is.
+//! Access to this machine and to the other programs on it. Nothing here knows what a run is.
 
 pub mod appliance;
 pub mod cores;
@@ -16,7 +16,7 @@ pub mod toml_file;
 pub mod tool;
 pub mod wire;
 
-/// Prints a line for the user on stderr. Unlike `eprintln!`, it goes on if nobody reads that.
+/// Prints a line for the user on stderr. Unlike `eprintln!`, it does not panic if the write fails.
 #[macro_export]
 macro_rules! say {
     ($($format:tt)*) => {{

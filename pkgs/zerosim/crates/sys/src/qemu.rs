@@ -17,7 +17,8 @@ use crate::tool::call;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 
-/// The one that the user names, or the one that came with this command, or else any.
+/// Finds the QEMU to run: the one in `$ZEROSIM_QEMU`, or else the one installed with 0sim, or else
+/// the one on `PATH`.
 pub fn locate() -> Result<PathBuf, InstallError> {
     if let Some(named) = std::env::var_os("ZEROSIM_QEMU").filter(|named| !named.is_empty()) {
         return which::which(&named).map_err(|_| InstallError::NamedQemu(named.into()));
@@ -26,10 +27,10 @@ pub fn locate() -> Result<PathBuf, InstallError> {
     own.or_else(|| which::which(PROGRAM).ok()).ok_or(InstallError::NoQemu)
 }
 
-/// Major and minor.
+/// QEMU's major and minor version numbers.
 pub type Version = (u32, u32);
 
-/// Of that QEMU, also as it writes it.
+/// Returns the version of the QEMU that [`locate`] finds, both as numbers and as QEMU prints it.
 pub fn version() -> Result<(Version, String)> {
     let banner = call(Command::new(locate()?).arg("--version"))?;
     let text = banner.split_whitespace().nth(3).context("QEMU does not tell its version")?;
@@ -41,7 +42,7 @@ pub fn version() -> Result<(Version, String)> {
 pub struct CommandLine(Vec<OsString>);
 
 impl CommandLine {
-    /// A machine with no devices, which ends instead of rebooting.
+    /// Starts the command line of a machine that has no devices, and ends instead of rebooting.
     pub fn bare() -> Self {
         let args = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"];
         Self(args.map(OsString::from).into())
@@ -52,7 +53,8 @@ impl CommandLine {
         self
     }
 
-    /// An option whose list of settings ends in a path. A comma there is doubled, to stay text.
+    /// Adds an option whose list of settings ends in a path. Commas in the path are doubled, so
+    /// that QEMU does not take them for separators.
     pub fn option_with_path(&mut self, name: &str, settings: &str, path: &Path) -> &mut Self {
         let parts: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
         self.option(
@@ -61,25 +63,26 @@ impl CommandLine {
         )
     }
 
-    /// A virtio-serial port whose other end is a socket that QEMU inherits.
+    /// Adds a virtio-serial port whose other end is a socket that QEMU inherits.
     pub fn port(&mut self, name: &str, fd: RawFd) -> &mut Self {
         self.option("-chardev", format!("socket,id=port,fd={fd}"))
             .option("-device", "virtio-serial-pci,max_ports=2")
             .option("-device", format!("virtserialport,chardev=port,name={name}"))
     }
 
-    /// A character device that takes connections on a listening socket that QEMU inherits.
+    /// Adds a character device that takes connections on a listening socket that QEMU inherits.
     pub fn listener(&mut self, id: &str, fd: RawFd) -> &mut Self {
         self.option("-chardev", format!("socket,id={id},fd={fd},server=on,wait=off"))
     }
 
-    /// A user-mode network, 10.0.`subnet`.0/24, which takes no connection from outside.
+    /// Adds a user-mode network, 10.0.`subnet`.0/24, which takes no connection from outside.
     pub fn network(&mut self, subnet: u8) -> &mut Self {
         self.option("-netdev", format!("user,id=net,net=10.0.{subnet}.0/24,ipv6=off"))
             .option("-device", "virtio-net-pci,netdev=net,romfile=")
     }
 
-    /// A 9p share. Files keep their owners, and QEMU's user's rights apply.
+    /// Shares a folder with the guest over 9p. Files keep their owners, and the guest has the
+    /// rights of QEMU's user.
     pub fn share(&mut self, tag: &str, path: &Path, writable: bool) -> &mut Self {
         let readonly = if writable { "off" } else { "on" };
         let settings =
@@ -94,8 +97,9 @@ impl CommandLine {
         format!("{PROGRAM} {}", String::from_utf8_lossy(&line))
     }
 
-    /// The process dies with the thread that spawns it, however that ends. It has a process group
-    /// of its own, so that a Ctrl-C reaches us and not it.
+    /// Builds the command that starts QEMU. The process dies with the thread that spawns it,
+    /// however that thread ends. It has its own process group, so that a Ctrl-C reaches us and not
+    /// QEMU.
     pub fn command(&self) -> Command {
         let mut command = self.lasting_command();
         die_with_this_thread(command.process_group(0));
@@ -104,7 +108,7 @@ impl CommandLine {
 
     pub fn lasting_command(&self) -> Command {
         tracing::debug!("starting {}", self.to_shell());
-        // If there is none, the spawn fails.
+        // If no QEMU is found, use the bare name and let the spawn report the failure.
         let mut command = Command::new(locate().unwrap_or(PROGRAM.into()));
         command.args(&self.0).stdin(Stdio::null()).stdout(Stdio::null());
         command

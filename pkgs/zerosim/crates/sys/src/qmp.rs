@@ -1,5 +1,5 @@
-//! Enough of QEMU's machine protocol to plug in a port and resize a disk. The client libraries
-//! cannot pass a file descriptor.
+//! A small client for QEMU's machine protocol (QMP), enough to plug in a port and resize a disk.
+//! The existing client libraries cannot pass a file descriptor.
 
 use std::io::{BufRead, BufReader, IoSlice};
 use std::mem::MaybeUninit;
@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// QEMU serves one at a time, so the commands of one are never mixed with another's.
+/// A connection to QEMU's monitor. QEMU serves one client at a time, so the commands of two clients
+/// are never mixed.
 pub struct Qmp(BufReader<UnixStream>);
 
 impl Qmp {

@@ -1,4 +1,4 @@
-//! For a process that runs other `0sim`s one after another, and can be told to stop.
+//! Handles requests to stop, in a process that runs other `0sim` commands one after another.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -17,12 +17,13 @@ const TICK: Duration = Duration::from_millis(200);
 
 pub struct Shutdown {
     signalled: Arc<AtomicBool>,
-    /// Removing this file asks for it too.
+    /// A file whose removal also counts as a request to stop.
     pub ticket: Option<PathBuf>,
 }
 
 impl Shutdown {
-    /// A second signal ends the process at once.
+    /// Treats the termination signals as a request to stop. A second signal ends the process at
+    /// once.
     pub fn on_signals() -> io::Result<Self> {
         let signalled = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM, SIGQUIT, SIGHUP] {
@@ -43,7 +44,8 @@ impl Shutdown {
         self.signalled.load(Ordering::SeqCst) || self.ticket.as_ref().is_some_and(|t| !t.exists())
     }
 
-    /// Tells whether that came before a request to stop.
+    /// Polls until `is_ready` holds, and returns true. Returns false if a request to stop comes
+    /// first.
     pub fn wait_until(&self, mut is_ready: impl FnMut() -> bool) -> bool {
         while !is_ready() {
             if self.is_asked() {
@@ -54,8 +56,9 @@ impl Shutdown {
         true
     }
 
-    /// The child gets one SIGTERM if we are asked to stop, or killed. A terminal's signals come to
-    /// us alone, since a second one would keep it from finishing its result.
+    /// Runs a command and waits for it. The child gets one SIGTERM if we are asked to stop, or are
+    /// killed. It does not get the terminal's signals, since a second signal would keep it from
+    /// finishing its result.
     pub fn run(&self, command: &mut Command) -> io::Result<ExitStatus> {
         // SAFETY: the closure makes one system call, which is allowed between fork and exec.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::TERM))?)) };

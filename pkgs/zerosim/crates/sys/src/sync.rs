@@ -1,8 +1,8 @@
-//! Locking.
+//! A helper for locking a mutex.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// A panic ends the whole process, so nothing is ever poisoned.
+/// Locks a mutex and ignores poisoning, which cannot happen because a panic ends the whole process.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! The user's terminal.
+//! Queries the user's terminal, and puts it in raw mode.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use rustix::termios::{self, OptionalActions, Termios};
 use zerosim_shared::agent::TerminalSize;
 
-/// A job in the background that touched its terminal would be stopped.
+/// Whether we are a background job of the terminal on `stream`. Such a job is stopped if it reads
+/// the terminal or changes its mode.
 pub fn in_background(stream: impl AsFd) -> bool {
     termios::tcgetpgrp(stream).is_ok_and(|group| group != rustix::process::getpgrp())
 }
@@ -18,7 +19,8 @@ pub fn size() -> Option<TerminalSize> {
     interactive.then_some(TerminalSize { rows: size.ws_row, columns: size.ws_col })
 }
 
-/// While it lives, every key goes to the target, Ctrl-C too.
+/// Keeps the terminal in raw mode until it is dropped, so that every key goes to the target, even
+/// Ctrl-C.
 #[derive(Clone)]
 pub struct RawMode(Termios);
 

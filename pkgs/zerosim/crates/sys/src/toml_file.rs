@@ -18,13 +18,15 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(decode(&bytes))
 }
 
-/// A byte order mark overrides the encoding. Bytes of another do no harm in a comment, and
-/// [`check_text`] finds them anywhere else.
+/// Decodes a file as UTF-8, or as its byte order mark says, and normalizes its line endings.
+/// Invalid bytes are replaced: they do no harm in a comment, and [`check_text`] finds them in a
+/// value.
 pub fn decode(bytes: &[u8]) -> String {
     encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// For a value that a program is to be given.
+/// Checks that a value can be passed to a program: it has no NUL, and no bytes that failed to
+/// decode.
 pub fn check_text(text: &str) -> Result<()> {
     ensure!(!text.contains('\0'), "{text:.60?} has a NUL, which no program can be given");
     let is_mangled = text.contains(char::REPLACEMENT_CHARACTER);
@@ -32,7 +34,8 @@ pub fn check_text(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// The tables in `group` are named by the user, and may have `inner` tables of ours.
+/// Parses a file in which the user names the tables under the key `group`. Those names may contain
+/// dots. `inner` lists the subtables that 0sim defines, which are not taken as part of a name.
 pub fn parse<'a>(text: &'a str, group: &str, inner: &[&str]) -> Result<Spanned<DeTable<'a>>> {
     let mut root = DeTable::parse(text).map_err(|error| explain(text, &error))?;
     for (key, value) in root.get_mut().iter_mut() {
@@ -48,14 +51,15 @@ pub fn parse<'a>(text: &'a str, group: &str, inner: &[&str]) -> Result<Spanned<D
     Ok(root)
 }
 
-/// TOML takes `[arms.v6.1]` for a table `1` inside `v6`, and its author means one called `v6.1`.
+/// Adds a user's table to `named`, and joins the parts of a dotted name. TOML reads `[arms.v6.1]`
+/// as a table `1` inside `v6`, but its author means one table called `v6.1`.
 fn join_names<'a>(
     name: Spanned<DeString<'a>>,
     mut value: Spanned<DeValue<'a>>,
     inner: &[&str],
     named: &mut DeTable<'a>,
 ) -> Result<()> {
-    // A table that has no header of its own has the place of its name.
+    // A table that is only implied, with no header of its own, has the same span as its name.
     let mut is_meant = value.span() != name.span();
     if let DeValue::Table(table) = value.get_mut() {
         for (key, value) in std::mem::take(table) {
@@ -75,18 +79,19 @@ fn join_names<'a>(
     Ok(())
 }
 
-/// TOML's own message quotes the line, which may be the whole file.
+/// Turns a TOML error into a line number and a message. TOML's own message quotes the line, which
+/// may be the whole file.
 pub fn explain(text: &str, error: &toml::de::Error) -> Error {
     let before = text.bytes().take(error.span().map_or(0, |span| span.start));
     anyhow!("line {}: {}", before.filter(|&byte| byte == b'\n').count() + 1, error.message())
 }
 
-/// A key of ours, spelt as in `cpu-features`.
+/// Normalizes a key to lower case with hyphens, as in `cpu-features`.
 pub fn plain_key(key: &str) -> String {
     key.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-/// A table whose keys are ours.
+/// Normalizes the keys of a table with [`plain_key`], and fails if two of them become the same.
 pub fn with_plain_keys(value: Value) -> Result<Table> {
     let Value::Table(table) = value else { bail!("expected a table, not {}", value.type_str()) };
     let mut plain = Table::new();

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-/// Gives what the program printed, or an error with its complaint.
+/// Runs a program and returns its stdout. If it fails, the error holds its stderr.
 pub fn call(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     tracing::debug!("running {command:?}");
@@ -19,13 +19,14 @@ pub fn call(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
-/// Keeps a process from the signals that a terminal or a shell sends to ours.
+/// Makes `command` start in a new session, so that it misses the signals that a terminal or a shell
+/// sends to our process group.
 pub fn in_own_session(command: &mut Command) -> &mut Command {
     // SAFETY: the closure makes one system call, which is allowed between fork and exec.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) }
 }
 
-/// As `nohup` leaves SIGHUP.
+/// Whether this process ignores a signal, as it does SIGHUP under `nohup`.
 pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: `sigaction` is plain data, valid when zeroed, and the call only writes it.
     unsafe {

@@ -1,5 +1,7 @@
-//! JSON in the frames of a channel. It is for peers that may come from different releases, since a
-//! target outlives an upgrade: add fields with a default, and change none.
+//! Sends and receives JSON in the frames of a channel.
+//!
+//! The two peers may come from different releases, since a target outlives an upgrade. So give each
+//! new field of a message a default, and do not change the existing fields.
 
 use std::io::{self, ErrorKind};
 use std::os::unix::net::UnixStream;
@@ -18,7 +20,7 @@ pub fn receive<T: DeserializeOwned>(mut stream: &UnixStream) -> io::Result<T> {
 }
 
 pub fn ask<T: DeserializeOwned>(stream: &UnixStream, question: &impl Serialize) -> io::Result<T> {
-    // The other side may have said no and hung up, without listening.
+    // The peer may have sent a refusal and hung up without reading, so look for an answer anyway.
     match send(stream, question) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error),
         _ => receive(stream),

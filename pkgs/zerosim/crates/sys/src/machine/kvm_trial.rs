@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::boot_id;
 use crate::files::{self, Readers};
 
-/// On failure, the reason.
+/// Whether the trial worked, with the reason if it did not.
 pub type Outcome = Result<(), String>;
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +19,8 @@ struct Stored {
     outcome: Outcome,
 }
 
-/// Named after this machine, as the machines of a cluster share their users' homes.
+/// Returns the file that stores the outcome. It is named after this machine, as the machines of a
+/// cluster share their users' homes.
 fn path() -> io::Result<PathBuf> {
     let name = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
     Ok(files::state_dir("kvm-trials")?.join(format!("{name}.json")))
@@ -30,7 +31,7 @@ fn read(path: &Path, boot_id: &str) -> Option<Outcome> {
     (stored.boot_id == boot_id).then_some(stored.outcome)
 }
 
-/// What an earlier trial in this boot has found.
+/// Returns the outcome of an earlier trial since this machine booted, if there was one.
 pub fn remembered() -> Option<Outcome> {
     read(&path().ok()?, &boot_id())
 }

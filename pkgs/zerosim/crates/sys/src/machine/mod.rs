@@ -23,20 +23,23 @@ pub struct Machine {
     pub is_amd: bool,
     pub tsc_khz: u64,
     pub swap: u64,
-    /// Whether KVM does without EPT or NPT and its MMIO cache, which are bound by `address_bits`.
+    /// Whether KVM runs without EPT or NPT, and without its MMIO cache. Both of those limit a guest
+    /// to `address_bits`.
     pub shadow_paging: bool,
-    /// With `vm.overcommit_memory=2`, what more it would let a process map.
+    /// How many more bytes Linux would let a process map. It is set only if `vm.overcommit_memory`
+    /// is 2.
     pub commit_room: Option<u64>,
-    /// Of its QEMU. Asking takes a process, which few runs need.
+    /// Finds the version of QEMU. It is a function because it starts a process, and few runs need
+    /// the answer.
     pub qemu: fn() -> Option<qemu::Version>,
     pub is_appliance: bool,
-    /// Whether it can be a platform itself, or why not.
+    /// Whether this machine can be a platform itself, or why not.
     pub host: Result<(), String>,
-    /// Whether it can run a platform under KVM, or why not.
+    /// Whether this machine can run a platform under KVM, or why not.
     pub nested_kvm: Result<(), String>,
-    /// Whether that has then worked, if it has been tried.
+    /// Whether nested KVM worked when it was tried, or `None` if it has not been tried.
     pub kvm_trial: Option<kvm_trial::Outcome>,
-    /// Those that a run would get, if it is pinned to these or not at all.
+    /// Finds the cores that a run would get, given the CPUs that it is pinned to, if any.
     pub cores: fn(Option<&Cpus>) -> Cores,
 }
 
@@ -82,7 +85,8 @@ impl Machine {
     }
 }
 
-/// Gives the vendor's module. The flags come first: a `/dev/kvm` without them hosts no platform.
+/// Checks that KVM is usable, and returns the name of the vendor's module. The CPU's flags are
+/// checked first, since `/dev/kvm` cannot host a platform without VMX or SVM.
 fn probe_kvm(flags: &str, is_appliance: bool) -> Result<&'static str, String> {
     let module = flags.split(' ').find_map(|flag| match flag {
         "vmx" => Some("kvm_intel"),
@@ -111,12 +115,13 @@ fn flag(module: &str, name: &str) -> Option<bool> {
     Some(value.starts_with(['Y', '1']))
 }
 
-/// Where an embedded platform's disk goes. Not `/tmp`, which is often in RAM.
+/// Returns the folder for an embedded platform's disk. The default is `/var/tmp`, because `/tmp` is
+/// often in RAM.
 pub fn scratch_dir() -> PathBuf {
     std::env::var_os("TMPDIR").filter(|dir| !dir.is_empty()).unwrap_or("/var/tmp".into()).into()
 }
 
-/// Differs after each reboot.
+/// Returns Linux's boot ID, which differs after each reboot.
 pub fn boot_id() -> String {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into()
 }
