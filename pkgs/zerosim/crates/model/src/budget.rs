@@ -9,9 +9,9 @@ use zerosim_shared::size::Size;
 #[serde(rename_all = "kebab-case")]
 pub enum Budget {
     Memory,
-    /// The time, in percent, in which the platform does more than wait for memory.
+    /// The percentage of time in which the platform is not stalled waiting for memory.
     Pressure,
-    /// Slots, which pages in zswap take too.
+    /// The slots in swap. A page in zswap takes a slot too.
     Swap,
     Disk,
     DiskMetadata,
@@ -23,11 +23,12 @@ pub enum Budget {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Level {
     Ample,
-    /// Under twice the reserve: worth a warning.
+    /// Less than twice the reserve is free, which is worth a warning.
     Low,
-    /// Under the reserve, which is for those that have taken less than their share.
+    /// Less than the reserve is free. The rest is for targets that have taken less than their
+    /// share.
     Short,
-    /// Under half of it, which is for the platform itself.
+    /// Less than half of the reserve is free. The rest is for the platform itself.
     Spent,
 }
 
@@ -49,7 +50,7 @@ impl Gauge {
         }
     }
 
-    /// For comparing budgets: what is free, in percent of the reserve.
+    /// Returns what is free as a percentage of the reserve, so that budgets can be compared.
     pub fn slack(&self) -> u64 {
         self.free.saturating_mul(100) / self.reserve.max(1)
     }
@@ -73,31 +74,33 @@ impl fmt::Display for Gauge {
     }
 }
 
-/// A line for each that is low, to follow another.
+/// Returns a warning for each budget that is low or worse. Each starts with a newline, so that the
+/// text can be appended to a message.
 pub fn warnings(gauges: &[Gauge]) -> String {
     let low = gauges.iter().filter(|gauge| gauge.level() != Level::Ample);
     low.flat_map(|gauge| ["\nwarning: ".into(), gauge.to_string()]).collect()
 }
 
-/// What a target has of its platform, in bytes.
+/// How much of its platform's resources a target holds. Sizes are in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holdings {
     pub resident: u64,
-    /// Page tables, KVM's own records, and `pool`.
+    /// The kernel's memory for the target: page tables, KVM's own records, and `pool`.
     pub kernel: u64,
-    /// Its pages in zswap, and what they take there.
+    /// The uncompressed size of the target's pages in zswap. `pool` is the space that they take
+    /// there.
     pub compressed: u64,
     pub pool: u64,
     pub spilled: u64,
-    /// To its result and its scratch disk, since it started.
+    /// What the target has written to its result and its scratch disk since it started.
     pub written: u64,
-    /// In microseconds: how long it has waited for memory.
+    /// How long the target has waited for memory, in microseconds.
     pub stalled: u64,
 }
 
 impl Holdings {
-    /// All that the target has written, wherever it is now.
+    /// Returns the size of the target's data, whether it is resident, compressed or on disk.
     pub fn data(&self) -> u64 {
         self.resident + self.compressed + self.spilled
     }

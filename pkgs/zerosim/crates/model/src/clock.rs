@@ -47,9 +47,10 @@ impl Status {
 pub struct Reading {
     pub status: Status,
     pub credit_cycles: u64,
-    /// What an exit adds to the clock before any credit, unless it could not be measured.
+    /// The cycles that an exit adds to the clock before any credit, or `None` if they could not be
+    /// measured.
     pub leak_cycles: Option<u64>,
-    /// What the machine outside the platform has taken from all the vCPUs together.
+    /// The time that the machine outside the platform has taken from all the vCPUs together.
     pub stolen_ns: u64,
 }
 
@@ -64,7 +65,7 @@ pub struct Leak {
 pub struct Calibration {
     pub fingerprint: String,
     pub tsc_khz: u32,
-    /// For each kind of exit.
+    /// The name and the leak of each kind of exit.
     pub leaks: Vec<(String, Leak)>,
     pub credit_cycles: u64,
 }

@@ -1,4 +1,5 @@
-//! Digests of the files that a run's result depends on. They say whether two runs ran the same.
+//! Digests of the files that a run's result depends on. They show whether two runs used the same
+//! files.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ pub struct Digests {
     pub kernel: String,
     pub modules: Option<String>,
     pub program: Option<String>,
-    /// By their names in the options, the command or a script.
+    /// The digests of input files, keyed by their names in the options, the command or a script.
     pub inputs: BTreeMap<String, String>,
 }
 

@@ -1,4 +1,4 @@
-//! What can work on a platform, and the error for asking for more.
+//! The limits on the size of a target and of a platform, and the error for exceeding one.
 
 use zerosim_shared::size::{GIB, MIB, Size, TIB};
 use zerosim_sys::qemu::Version;
@@ -11,26 +11,31 @@ pub const MIN_DISK: u64 = 64 * MIB;
 pub const MAX_DISK: u64 = 8 * TIB;
 pub const MIN_NODE: u64 = 128 * MIB;
 pub const MAX_SCRATCH_DISK: u64 = 15 * TIB;
-/// Each is a device on the target's one PCI bus.
+/// The most folders that a target can share. Each is a device on the target's one PCI bus.
 pub const MAX_SHARES: u64 = 16;
 pub const MIN_WINDOW: u64 = 16 * MIB;
-/// Linux takes 2,047 bytes, and we need some of them.
+/// The most bytes of `--append`. Linux takes a command line of 2,047 bytes, and 0sim needs some of
+/// them.
 pub const MAX_APPEND: usize = 1792;
 pub const MAX_PLATFORM_APPEND: u64 = 1024;
 
 /// What a platform needs for itself and QEMU, with a small window and pool.
 const PLATFORM_BASE: u64 = 384 * MIB;
-/// What it needs that no swap can take: slot arrays, QEMU's bitmaps, and the page tables that map
-/// the target's `struct page` array.
+/// The memory that a platform needs for each TiB of a target, and cannot swap out: slot arrays,
+/// QEMU's bitmaps, and the page tables that map the target's `struct page` array.
 const PLATFORM_PER_TIB: u64 = 224 * MIB;
-/// KVM's reverse map has two words for each 2M. The rest of it comes and goes with the window.
+/// What shadow paging adds for each TiB. KVM's reverse map has two words for each 2M, and the rest
+/// of that map comes and goes with the window.
 const SHADOW_PAGING_PER_TIB: u64 = 8 * MIB;
-/// KVM looks shadow page tables up in 4,096 lists, which more than this would make too long.
+/// The cap on a target's shadow page tables. KVM looks them up in 4,096 lists, which would grow too
+/// long beyond this.
 const MAX_SHADOW_TABLES: u64 = 256 * MIB;
 
-/// Older ones corrupt a target's flags in CMPXCHG16B, lose its wake-ups, and misreport XSAVE.
+/// The oldest QEMU that can emulate a platform. Older ones corrupt a target's flags in CMPXCHG16B,
+/// lose its wake-ups, and misreport XSAVE.
 pub const OLDEST_EMULATOR: Version = (10, 0);
-/// More would need an IOMMU. An emulated platform keeps one of them idle.
+/// The most CPUs that an embedded platform can have without an IOMMU. An emulated platform keeps
+/// one of them idle.
 pub const MAX_PLATFORM_CPUS: u32 = 255;
 
 #[derive(Debug, thiserror::Error)]
@@ -113,13 +118,15 @@ pub fn target_memory_anywhere() -> Limit {
     Limit::new(addressable(WIDE_ADDRESS_BITS, false), FOUR_LEVELS)
 }
 
-/// With `vm.overcommit_memory=2`, Linux counts all of a target, whatever QEMU asks.
+/// Limits a target to `room`, the memory that Linux will still commit. With
+/// `vm.overcommit_memory=2`, Linux counts all of a target's memory, whatever QEMU asks.
 pub fn by_commit(room: u64) -> Limit {
     let reason = "vm.overcommit_memory is 2, so all of it counts as used; set that to 0";
     Limit::new(room / GIB * GIB, reason)
 }
 
-/// What every QEMU that we support can do. Only more needs a look at the version.
+/// The memory and the vCPUs that every supported QEMU can give a target. QEMU's version is checked
+/// only for a target that asks for more.
 pub const ANY_QEMU_MEMORY: u64 = 8 * TIB;
 pub const ANY_QEMU_CPUS: u32 = 288;
 
@@ -132,9 +139,9 @@ pub fn cpus_of_qemu(version: Version) -> Option<Limit> {
     (version < (8, 1)).then(|| Limit::new(ANY_QEMU_CPUS.into(), "more need QEMU 8.1"))
 }
 
-/// The most RAM whose memory map fits in so many address bits.
+/// Returns the most RAM whose memory map fits in `bits` physical address bits.
 fn addressable(bits: u32, is_amd: bool) -> u64 {
-    // q35 puts 2G below the 32-bit PCI hole, the rest from 4G, and a 64-bit PCI window above that.
+    // q35 puts 2G below the 32-bit PCI hole, the rest from 4G, and a 64-bit PCI hole above that.
     const LOW: u64 = 2 * GIB;
     const WINDOW: u64 = 32 * GIB;
     // AMD reserves the addresses just under 1T. A map that would reach them resumes at 1T.

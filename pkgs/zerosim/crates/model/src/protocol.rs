@@ -11,16 +11,16 @@ use crate::swap::Summary;
 
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    /// The answer to [`Event::Ready`].
+    /// Starts a target. This and the next three are the possible answers to [`Event::Ready`].
     Run(Box<Target>, View),
-    /// Another answer: the platform's disk has been enlarged.
+    /// Grows the platform's swap, after its disk has been enlarged.
     Grow(Swap),
-    /// And another.
+    /// Measures what exits leak on this platform.
     Calibrate,
-    /// And another: run a tiny guest, to see whether that works.
+    /// Runs a tiny guest, to see whether the platform can run one at all.
     Try,
     Agent(ToAgent),
-    /// From a debugger, and empty when it has left.
+    /// Bytes from a debugger. An empty message means that the debugger has left.
     Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
     Resume,
     Stop,
@@ -41,7 +41,8 @@ pub enum Event {
     Sample(Sample),
     Calibrated(Calibration),
     Ended(Ending),
-    /// From an embedded platform, once it has back all that the session held.
+    /// An embedded platform sends this once the session's process has ended and freed all that it
+    /// held.
     Gone,
 }
 
@@ -49,9 +50,9 @@ pub enum Event {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Facts {
     pub kernel: String,
-    /// What a calibration holds for.
+    /// Identifies the processor, kernel and mitigations that a calibration is valid for.
     pub fingerprint: String,
-    /// Each flaw that its CPU has, and what its kernel does about it.
+    /// Each vulnerability of the platform's CPU, and what its kernel does about it.
     pub mitigations: Vec<(String, String)>,
     pub zswap_pool: String,
     pub zswap_compressor: String,
@@ -61,26 +62,26 @@ pub struct Facts {
     pub oom_kills: u64,
 }
 
-/// Totals and peaks since the target was launched.
+/// A periodic report on a running target, with totals and peaks since it was launched.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sample {
     pub target_s: f64,
     pub hidden_s: f64,
-    /// None on the host's clock.
+    /// The state of the virtual clock, or `None` if the target is on the host's clock.
     pub clock: Option<Box<Reading>>,
-    /// None without slow memory.
+    /// What slow memory has charged, or `None` if the target has no slow memory.
     pub charged: Option<Charged>,
     pub memory: PlatformMemory,
     /// How often the target has waited for a page from zswap or the disk.
     pub refaults: u64,
-    /// None while no guard answers.
+    /// The guard's last answer, or `None` while no guard answers.
     pub standing: Option<Standing>,
     /// How many of the [`Control::Resume`] messages `standing` reflects.
     pub resumes: u32,
 }
 
-/// These are the whole platform's, since part of a target's cost is charged to no cgroup. They go
-/// into `result.json` under these names.
+/// The memory figures of a run. They cover the whole platform, since part of a target's cost is
+/// charged to no cgroup. They go into `result.json` under these names.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PlatformMemory {
     pub platform_peak_bytes: u64,
@@ -97,7 +98,8 @@ pub struct PlatformMemory {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ending {
     Exited(Exit),
-    /// As [`Control::Stop`] asked, or with [`Control::Grow`] or [`Control::Try`] done.
+    /// The session has obeyed [`Control::Stop`], or has finished a [`Control::Grow`] or a
+    /// [`Control::Try`].
     Stopped,
     /// The target reset or powered off, as it does after a panic.
     Reset,

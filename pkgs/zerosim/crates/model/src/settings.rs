@@ -1,4 +1,4 @@
-//! What a run is to be, once the preflight has checked it and filled in the defaults.
+//! The settings of a run, after the preflight has checked its options and filled in the defaults.
 
 use std::ffi::OsString;
 use std::fmt;
@@ -13,7 +13,8 @@ use zerosim_sys::cpus::Cpus;
 use crate::slow::disk::SlowDisk;
 use crate::slow::memory::SlowMemory;
 
-/// Enough for 63T, and the most that four levels of page tables let Linux use.
+/// The most physical address bits that Linux can use with four levels of page tables. They are
+/// enough for a target of 63T.
 pub const WIDE_ADDRESS_BITS: u32 = 46;
 /// The folder in a result directory that the target has as `$ZEROSIM_OUT`.
 pub const OUTBOX: &str = "from-target";
@@ -62,20 +63,21 @@ impl fmt::Display for Engine {
     }
 }
 
-/// A target's kernel. Every path is a real one.
+/// The files of a target's kernel. No path has a symbolic link in it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Kernel {
     pub image: OsString,
     pub release: String,
-    /// In the order to load them.
+    /// The modules that the agent loads at boot, in order.
     pub modules: Vec<OsString>,
-    /// Its `lib/modules/RELEASE`.
+    /// The kernel's `lib/modules/RELEASE` folder.
     pub modules_dir: Option<OsString>,
-    /// An ELF file with its symbols.
+    /// An ELF file with the kernel's symbols.
     pub vmlinux: Option<OsString>,
 }
 
-/// Paths here are those of the user's machine, with no symbolic link left in them.
+/// The settings of a target. Its paths are those of the user's machine, with symbolic links
+/// resolved.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Target {
     pub name: String,
@@ -83,44 +85,47 @@ pub struct Target {
     pub cpus: u32,
     pub nodes: u32,
     pub pin: Option<Cpus>,
-    /// Set if they are to be more than the platform's.
+    /// The target's physical address bits. They are set only if it needs more than the platform
+    /// has.
     pub address_bits: Option<u32>,
     /// With shadow paging, how many bytes of page tables KVM may keep for it.
     pub shadow_tables: Option<u64>,
     pub kernel: Kernel,
-    /// Whether its console gets only warnings until it has booted, and the rest of the log then.
+    /// Whether the console gets only warnings during the boot, and the rest of the log afterwards.
     pub boots_quietly: bool,
     pub agent: OsString,
     pub append: String,
     pub scratch_disk: Option<u64>,
     pub slow_disk: Option<SlowDisk>,
     pub slow_memory: Option<SlowMemory>,
-    /// Writable folders, each before those inside it.
+    /// The folders that the target can write to. A folder comes before any that are inside it.
     pub shares: Vec<OsString>,
-    /// If it has a network, that is 10.0.N.0/24.
+    /// The N of the target's network, 10.0.N.0/24, or `None` if it has no network.
     pub subnet: Option<u8>,
     pub cpu_features: Vec<String>,
     pub clock: Clock,
-    /// How far one vCPU's clock may get ahead of another's.
+    /// The quantum: how far one vCPU's clock may get ahead of another's.
     pub drift: Duration,
     /// Whether a vCPU may read an earlier time than another already has.
     pub has_loose_clock: bool,
-    /// As `RunSpec::orders_reads` says.
+    /// Whether reads of the TSC are exits, so that they can be kept in order. See
+    /// `RunSpec::orders_reads`.
     pub orders_reads: bool,
     pub idle: Idle,
-    /// What to leave out at each exit, once the platform is known.
+    /// The cycles to take off the clock at each exit. They are filled in once the platform is
+    /// known.
     pub credit_cycles: u64,
-    /// For a target that cannot ask kvmclock.
+    /// The TSC's frequency, which is passed to a target that cannot get it from kvmclock.
     pub tsc_khz: u64,
     /// zbit's window, in bytes.
     pub window: u64,
-    /// No platform: the guest runs directly on the exact engine.
+    /// Whether the guest runs directly on the `exact` engine, with no platform under it.
     pub ground_truth: bool,
     pub stall: Option<Duration>,
 }
 
 impl Target {
-    /// Whether the user's last word on a CPU feature is to hide it.
+    /// Whether the user's last setting for a CPU feature hides it from the target.
     pub fn hides(&self, feature: &str) -> bool {
         let mut settings = self.cpu_features.iter().rev();
         settings.find_map(|setting| setting.strip_prefix(feature)?.strip_prefix('=')) == Some("off")
@@ -129,30 +134,32 @@ impl Target {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Platform {
-    /// Set if it is a lasting platform.
+    /// The name of a lasting platform, or `None` for any other.
     pub name: Option<String>,
     pub engine: Engine,
     pub memory: u64,
     pub cpus: u32,
-    /// Its CPU's.
+    /// The physical address bits of the platform's CPU.
     pub address_bits: u32,
     pub is_amd: bool,
     pub shadow_paging: bool,
     pub tsc_khz: u64,
-    /// Set if it is an embedded platform.
+    /// The sizes of an embedded platform's swap, or `None` if this machine is the platform.
     pub swap: Option<Swap>,
-    /// The folder that holds such a platform's disk.
+    /// The folder that holds an embedded platform's disk.
     pub backing: Option<OsString>,
-    /// The user's part of such a platform's kernel command line.
+    /// The user's part of an embedded platform's kernel command line.
     #[serde(default)]
     pub append: String,
-    /// None if it is emulated, and they make no difference.
+    /// The cores that the platform runs on. It is `None` for an emulated platform, where they make
+    /// no difference.
     #[serde(default)]
     pub cores: Option<Cores>,
 }
 
 impl Platform {
-    /// Shadow page tables hold the platform's addresses alone, so a target's can be wider.
+    /// Returns the most physical address bits that a target can have. With shadow paging that can
+    /// be more than the platform has, since shadow page tables hold only the platform's addresses.
     pub fn target_address_bits(&self) -> u32 {
         self.address_bits.max(if self.shadow_paging { WIDE_ADDRESS_BITS } else { 0 })
     }
@@ -165,7 +172,7 @@ pub struct Swap {
     pub volume: u64,
 }
 
-/// Where a platform sees the user's files.
+/// Translates paths on the user's machine to the paths at which a platform sees the same files.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct View {
     machine: OsString,
@@ -176,14 +183,14 @@ pub struct View {
 }
 
 impl View {
-    /// As an embedded platform's mount units have them.
+    /// Where an embedded platform mounts the user's files. These must match its mount units.
     const CACHED: &str = "/run/zerosim/machine";
     const WRITABLE: &str = "/run/zerosim/writable";
 
     pub fn new(platform: &Platform, target: &Target, result: &Path) -> Self {
         let (machine, shared, seen_at) = match platform {
             Platform { swap: None, .. } => ("/", Path::new("/"), "/"),
-            // The user's files change between runs, so it must not cache them.
+            // A lasting platform must not cache the user's files, since they change between runs.
             Platform { name: Some(_), .. } => (Self::WRITABLE, Path::new("/"), Self::WRITABLE),
             _ if target.shares.is_empty() => (Self::CACHED, result, Self::WRITABLE),
             _ => (Self::CACHED, Path::new("/"), Self::WRITABLE),
@@ -213,7 +220,7 @@ impl View {
         self.writable(&self.result)
     }
 
-    /// The part of it that the target can write to.
+    /// Returns the folder in the result that the target can write to.
     pub fn outbox(&self) -> PathBuf {
         self.result().join(OUTBOX)
     }

@@ -9,9 +9,10 @@ use zerosim_shared::size::{MIB, Size};
 pub struct Fill {
     pub data: f64,
     pub metadata: f64,
-    /// Swap still looks free then, and reclaim tries the same writes for ever.
+    /// Whether the pool can take no more writes. Swap still looks free then, and reclaim retries
+    /// the same writes for ever.
     pub exhausted: bool,
-    /// The sizes that the ratios are of.
+    /// The total sizes, of which `data` and `metadata` are the used fractions.
     pub data_bytes: u64,
     pub metadata_bytes: u64,
 }
@@ -30,7 +31,7 @@ impl Summary {
         if self.devices.is_empty() {
             return "none; see systemctl status zerosim-swap".into();
         }
-        // Each device keeps a page to itself.
+        // Round the size up, since each device keeps a page for its header.
         let size = Size(self.bytes.next_multiple_of(MIB));
         let fill =
             self.thin_fill.map(|fill| format!("; the disk is {:.0}% full", fill.data * 100.0));

@@ -13,7 +13,7 @@ use crate::digests::{self, Digests};
 
 pub const FORMAT: u32 = 1;
 pub const SWEEP_JSON: &str = "sweep.json";
-/// Holds the attempts that gave no answer, and the cells' locks.
+/// The folder that holds the attempts that gave no answer, and the cells' locks.
 pub const ATTEMPTS: &str = "attempts";
 /// The axis that `[arms]` makes.
 pub const ARM: &str = "arm";
@@ -27,11 +27,12 @@ pub struct Plan {
     pub format: u32,
     /// The sweep file's real path. Cells run in its folder.
     pub file: PathBuf,
-    /// The real path of the sweep's directory, as it was then. None in a plan whose cells have no
-    /// digests, until it has been migrated.
+    /// The real path of the sweep's directory when the plan was made. An older plan, whose cells
+    /// have no digests, has `None` until it is migrated.
     #[serde(default)]
     pub dir: Option<PathBuf>,
-    /// For each [`Cell::identity`] that such a plan had: the hash in the names of its results.
+    /// Maps the [`Cell::identity`] of each migrated cell to the old hash in the names of its
+    /// results.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub adopted: BTreeMap<String, String>,
     /// Counts the times that the sweep has been started. Each allows a cell new attempts.
@@ -42,23 +43,23 @@ pub struct Plan {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cell {
-    /// That of its result directory.
+    /// The name of the cell's result directory.
     pub name: String,
     pub labels: Labels,
     pub repeat: u32,
-    /// Its index in a job array.
+    /// The cell's index in a job array.
     pub task: usize,
-    /// For `0sim run`.
+    /// The arguments of the cell's `0sim run`.
     pub args: Vec<String>,
     pub kernel_digest: Option<String>,
-    /// As they were when the sweep was started.
+    /// The digests of the cell's files when the sweep was started.
     #[serde(default)]
     pub digests: Option<Digests>,
 }
 
 impl Cell {
-    /// A hash of all that its result depends on. So a change to the sweep file, or to a file that
-    /// the run uses, makes new cells, and leaves the results of the old ones alone.
+    /// Returns a hash of all that the cell's result depends on. A change to the sweep file, or to a
+    /// file that the run uses, thus makes new cells, and leaves the results of the old ones alone.
     pub fn identity(&self) -> String {
         let command = self.args.iter().position(|arg| arg == "--").unwrap_or(self.args.len());
         let (options, command) = self.args.split_at(command);
@@ -69,7 +70,7 @@ impl Cell {
         format!("{:.10}", digests::of_bytes(identity.as_bytes()))
     }
 
-    /// The name of its result, with that hash in it.
+    /// Builds the name of the cell's result from its labels, `hash` and its repeat number.
     pub fn name_with(&self, hash: &str) -> String {
         let parts = self.labels.iter().map(|(_, label)| label.rsplit('/').next().unwrap_or(label));
         let words: Vec<_> = parts
@@ -105,7 +106,8 @@ impl Plan {
         Ok(files::sync_folder(dir)?)
     }
 
-    /// Goes on from the plan that its directory has had until now.
+    /// Makes this plan the next round of `stored`, the plan that its directory had before. Migrated
+    /// cells keep their old names.
     pub fn succeed(&mut self, stored: Self) {
         (self.round, self.adopted) = (stored.round + 1, stored.adopted);
         for cell in &mut self.cells {

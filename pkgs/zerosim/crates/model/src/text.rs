@@ -1,8 +1,9 @@
-//! Makes what a target has said fit for a terminal and for `result.json`.
+//! Cleans up text from a target, so that it is fit for a terminal and for `result.json`.
 
 const MAX_CHARS: usize = 8192;
 
-/// A target gets no control of the user's terminal, and cannot fill it.
+/// Replaces control characters and cuts the text short, so that a target can neither control the
+/// user's terminal nor flood it.
 pub fn tame(text: &str) -> String {
     let plain = |c: char| if c.is_control() && c != '\n' { '?' } else { c };
     text.trim().chars().take(MAX_CHARS).map(plain).collect()

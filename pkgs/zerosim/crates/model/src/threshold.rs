@@ -1,4 +1,4 @@
-//! `--fail-if 'METRIC > VALUE'`, whose exit statuses are those of `git bisect run`.
+//! Parses and applies `--fail-if 'METRIC > VALUE'`. Its exit statuses suit `git bisect run`.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 use std::fmt;
@@ -12,7 +12,8 @@ use crate::result::kernel_events::{self, Kind};
 use crate::result::{Outcome, Record, metrics};
 use crate::units::{self, Unit};
 
-/// Each before those that it starts with.
+/// The comparison operators, and the orderings that each matches. `>=` and `<=` must come before
+/// `>` and `<`, which are their prefixes.
 const OPERATORS: [(&str, &[Ordering]); 6] = [
     (">=", &[Greater, Equal]),
     ("<=", &[Less, Equal]),
@@ -66,7 +67,8 @@ impl fmt::Display for Threshold {
     }
 }
 
-/// Judges a run that has ended well. One that lacks the figure cannot be judged, so it is skipped.
+/// Fails a run that has ended well if a threshold matches. A run that lacks the figure gets status
+/// 125, which makes `git bisect run` skip it.
 pub fn apply(thresholds: &[Threshold], record: &mut Record) {
     let figures = metrics::figures(&serde_json::json!(record));
     let judge = |Threshold { text, name, matches, value }: &Threshold| {

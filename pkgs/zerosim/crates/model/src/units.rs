@@ -1,4 +1,5 @@
-//! A metric's name says its unit, as in `latency_ns_p99` or `filled_bytes`.
+//! Finds a metric's unit from its name, as in `latency_ns_p99` or `filled_bytes`, and formats
+//! values in that unit.
 
 use zerosim_shared::size::Size;
 
@@ -14,7 +15,8 @@ pub enum Unit {
 impl Unit {
     pub fn of(name: &str) -> Self {
         let words: Vec<_> = name.split('_').take_while(|word| *word != "per").collect();
-        // `bytes_per_s` is no time, and `scan_ns_per_page` is one.
+        // Only the words before `per` count: `bytes_per_s` is not a time, but `scan_ns_per_page`
+        // is.
         let unit = |word: &&str| match TIMES.iter().find(|(time, _)| time == word) {
             Some(&(_, ns)) => Some(Self::Time { ns }),
             None => (*word == "bytes").then_some(Self::Bytes),
@@ -39,7 +41,8 @@ pub fn show(name: &str, value: f64) -> String {
     Unit::of(name).show(value)
 }
 
-/// Four significant digits, or a whole number of up to seven.
+/// Formats a number with four significant digits, or as a whole number of up to seven. Very large
+/// and very small numbers get an exponent.
 fn digits(value: f64) -> String {
     if value != 0.0 && !(1e-3..1e7).contains(&value.abs()) {
         return format!("{value:.2e}");

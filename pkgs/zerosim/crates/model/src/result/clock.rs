@@ -8,7 +8,8 @@ use zerosim_sys::cores::Cores;
 use crate::clock::Reading;
 use crate::settings::{Clock, Engine, Idle, Platform, Target};
 
-/// Shares of the time that the average vCPU ran.
+/// The most leak and the most spinning that a sound run may have, as fractions of the time that the
+/// average vCPU ran.
 const MOST_LEAK: f64 = 0.01;
 const MOST_SPIN: f64 = 0.1;
 
@@ -24,7 +25,7 @@ pub enum Trust {
 pub struct ClockRecord {
     pub verdict: Trust,
     pub doubts: Vec<String>,
-    /// None unless the target has been on the virtual clock.
+    /// The clock's figures, or `None` if the target has not been on the virtual clock.
     #[serde(flatten)]
     pub figures: Option<Figures>,
 }
@@ -163,7 +164,8 @@ mod tests {
     use super::*;
     use crate::clock::Status;
 
-    /// Two vCPUs that have each run for a second, at 1 GHz, with a drift of 1 ms.
+    /// Judges a reading after `change` has edited it. It starts as two vCPUs that have each run for
+    /// a second, at 1 GHz, with a quantum of 1 ms.
     fn judge(change: impl Fn(&mut Reading)) -> (Figures, String) {
         let status = Status {
             nr_vcpus: 2,

@@ -42,7 +42,8 @@ pub struct KernelEvent {
     pub target_s: f64,
     pub first_line: String,
     pub trace: Option<String>,
-    /// Only so many of a kind are listed, and the last of those also stands for the rest.
+    /// How many events this entry stands for. Only a limited number of each kind are listed, and
+    /// the last of those also counts the rest.
     pub count: u64,
 }
 
@@ -58,7 +59,7 @@ pub fn count(events: &[KernelEvent], kind: Kind) -> u64 {
     of_kind.fold(0, |sum, event| sum.saturating_add(event.count))
 }
 
-/// As in `2 warn, 1 oom-kill`.
+/// Summarizes events by kind, as in `2 warn, 1 oom-kill`. Returns `None` if there are none.
 pub fn tally(events: &[KernelEvent]) -> Option<String> {
     let counts = Kind::ALL.iter().map(|&kind| (count(events, kind), kind));
     let parts: Vec<_> =

@@ -1,4 +1,5 @@
-//! The figures that a command has reported, and the rest of a result under the same kind of name.
+//! Reads the metrics that a command has reported, and gives names to the other numbers in a result,
+//! so that both can be looked up in the same way.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -17,14 +18,15 @@ const MAX_METRICS: usize = 1000;
 
 pub type Metrics = BTreeMap<String, Number>;
 
-/// Those in a result directory, and a warning if some had to be left out.
+/// Reads the metrics in a result directory. Also returns a warning if some had to be left out.
 pub fn of_result(result: &Path) -> (Metrics, Option<String>) {
     let Ok(file) = files::open_plain(&result.join(metric::FILE)) else { return Default::default() };
     let (metrics, fault) = read(file);
     (metrics, fault.map(|fault| format!("the file {}: {fault}", metric::FILE)))
 }
 
-/// Reads `name: value` lines. The last of a name counts. Also says what it had to leave out.
+/// Reads `name: value` lines. If a name is repeated, its last value counts. Also returns a reason
+/// if anything had to be left out.
 pub fn read(file: impl Read) -> (Metrics, Option<String>) {
     let (mut bytes, mut metrics, mut fault) = (Vec::new(), Metrics::new(), None);
     let _ = file.take(MAX_BYTES + 1).read_to_end(&mut bytes);
@@ -55,7 +57,8 @@ fn parse(line: &str) -> Option<(String, Number)> {
     Some((metric::name(name).ok()?, value))
 }
 
-/// Every number in a `result.json`: metrics by their names, and fields as in `time.target_s`.
+/// Collects the numbers in a `result.json`. Metrics keep their names, and other fields get names
+/// such as `time.target_s`.
 pub fn figures(record: &Value) -> BTreeMap<String, f64> {
     let tables = record.as_object().into_iter().flatten();
     let fields = tables.filter_map(|(table, fields)| Some((table, fields.as_object()?)));
@@ -68,11 +71,12 @@ pub fn figures(record: &Value) -> BTreeMap<String, f64> {
             Some((name, value.as_f64()?))
         })
     });
-    // Last, so that a metric of the same name cannot hide an event.
+    // The counts of events come last, so that a metric of the same name cannot hide one.
     named.chain(event_counts(record)).collect()
 }
 
-/// `kernel_events` for them all, and as in `kernel_events.warn` for each kind.
+/// Counts a result's kernel events. The total is named `kernel_events`, and each kind has a name
+/// such as `kernel_events.warn`.
 fn event_counts(record: &Value) -> Vec<(String, f64)> {
     let field = kernel_events::FIELD;
     let Ok(events) = Vec::<KernelEvent>::deserialize(&record[field]) else { return Vec::new() };

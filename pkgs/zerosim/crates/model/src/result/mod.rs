@@ -19,7 +19,7 @@ pub const FORMAT: u32 = 1;
 pub const CONSOLE_LOG: &str = "console.log";
 pub const PLATFORM_LOG: &str = "platform.log";
 pub const RESULT_JSON: &str = "result.json";
-/// There while the target lives.
+/// The file behind the target's scratch disk. It exists only while the target lives.
 pub const SCRATCH_DISK: &str = ".scratch-disk";
 pub const DEFAULT_PARENT: &str = "0sim-results";
 
@@ -38,7 +38,7 @@ pub enum Outcome {
     Running,
 }
 
-/// All that a run was asked for. The keys are the options' names.
+/// The options that a run was given, keyed by their names.
 pub type StoredSpec = serde_json::Map<String, serde_json::Value>;
 
 #[derive(Default, Serialize)]

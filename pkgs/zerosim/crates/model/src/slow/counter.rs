@@ -26,7 +26,7 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Source {
     Raw(u64),
-    /// Its folder in tracefs' `events`.
+    /// A tracepoint, named by its folder under `events` in tracefs.
     Tracepoint(String),
     Cycles,
 }
@@ -37,7 +37,7 @@ pub struct Counter {
     pub source: Source,
 }
 
-/// `ROLE=EVENT`, with the event as perf has it.
+/// Parses `ROLE=EVENT`, where the event is written as for perf.
 impl FromStr for Counter {
     type Err = &'static str;
 
@@ -50,7 +50,8 @@ impl FromStr for Counter {
         let is_word = |word: &str| word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let raw = event.trim().strip_prefix('r').map(|hex| hex.trim_start_matches("0x"));
         let source = match (event.trim().strip_prefix("kvm:"), raw) {
-            // Any other, like a software event, would count the platform's own work.
+            // Only KVM's tracepoints are allowed. Any other, like a software event, would count the
+            // platform's own work.
             (Some(name), _) if is_word(name) && !name.is_empty() => {
                 Some(Source::Tracepoint(format!("kvm/{name}")))
             }

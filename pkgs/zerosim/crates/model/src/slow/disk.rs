@@ -1,4 +1,4 @@
-//! The value of `--slow-disk`.
+//! Parses and prints the value of `--slow-disk`.
 
 use std::fmt;
 use std::str::FromStr;
@@ -10,7 +10,8 @@ use zerosim_shared::settings::{Settings, SettingsError};
 
 use super::{bandwidth, show_bytes, show_time, write_settings};
 
-/// Linux gives up on a request after 30 seconds, and a queue may hold many.
+/// The longest latency that is allowed. Linux gives up on a request after 30 seconds, and a queue
+/// may hold many.
 const MAX_LATENCY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -19,19 +19,20 @@ use super::{bandwidth, show_bytes, show_time, write_settings};
 const MAX_LATENCY: Duration = Duration::from_millis(1);
 const SHORTEST_EPOCH: Duration = Duration::from_micros(10);
 const LONGEST_EPOCH: Duration = Duration::from_millis(100);
-/// A timer is late by as much as one epoch's charge, and each forced end costs an exit.
+/// The default for `max-epoch`. It is a compromise: a timer can be late by as much as one epoch's
+/// charge, but each forced end of an epoch costs an exit.
 const DEFAULT_MAX_EPOCH: Duration = Duration::from_micros(100);
 
-/// What the user asks for.
+/// The value of `--slow-memory`, as the user gave it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemorySpec {
-    /// Of the slow tier, if it is not all of the memory.
+    /// The size of the slow tier, or `None` if all of the memory is slow.
     pub size: Option<u64>,
     pub read: Option<Duration>,
-    /// Only `pflush` waits for that.
+    /// The latency of a write. Only `pflush` waits for it.
     pub write: Option<Duration>,
     pub bytes_per_s: Option<u64>,
-    /// What the platform's own memory takes, if it is not to be measured.
+    /// The latency of the platform's own memory, or `None` to measure it.
     pub dram: Option<Duration>,
     pub min_epoch: Duration,
     pub max_epoch: Duration,
@@ -92,7 +93,7 @@ impl MemorySpec {
     }
 }
 
-/// How a platform is to do that.
+/// How a platform is to provide the slow memory that a [`MemorySpec`] asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SlowMemory {
     pub spec: MemorySpec,
@@ -101,7 +102,7 @@ pub struct SlowMemory {
 }
 
 impl SlowMemory {
-    /// What `libnvmemul` in the target has to know.
+    /// Returns the environment variables that configure `libnvmemul` in the target.
     pub fn environment(&self) -> impl Iterator<Item = (&'static str, String)> {
         let node = self.tier.as_ref().map(|_| ("ZEROSIM_SLOW_NODE", "1".into()));
         let write = self.spec.write.map(|t| ("ZEROSIM_SLOW_WRITE_NS", t.as_nanos().to_string()));
@@ -113,10 +114,10 @@ impl SlowMemory {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tier {
     pub bytes: u64,
-    /// The platform's nodes.
+    /// The platform's NUMA nodes that hold the fast memory and the slow memory.
     pub fast: u32,
     pub slow: u32,
-    /// Those of the first that QEMU may use.
+    /// The CPUs of the fast node that QEMU may use.
     pub cpus: Cpus,
 }
 

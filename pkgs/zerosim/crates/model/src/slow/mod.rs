@@ -1,4 +1,4 @@
-//! Memory and disks that are slow in target time, as they are asked for. docs/slow.md has both.
+//! The options for memory and disks that are slow in target time. docs/slow.md describes both.
 
 pub mod counter;
 pub mod disk;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use zerosim_shared::duration;
 use zerosim_shared::size::{MIB, Size, TIB};
 
-/// As `KEY=VALUE,...`, without those that have no value.
+/// Writes settings as `KEY=VALUE,...`, and leaves out those that have no value.
 fn write_settings(f: &mut fmt::Formatter, settings: &[(&str, Option<String>)]) -> fmt::Result {
     let given =
         settings.iter().filter_map(|(key, value)| Some(format!("{key}={}", value.as_ref()?)));
@@ -25,7 +25,7 @@ fn show_bytes(bytes: u64) -> String {
     Size(bytes).exactly()
 }
 
-/// In bytes a second.
+/// Parses a bandwidth, such as `100M/s`, into bytes per second.
 fn bandwidth(text: &str) -> Result<u64, &'static str> {
     let size = text.trim_end_matches("/s").parse().ok().map(|Size(bytes)| bytes);
     size.filter(|bytes| (MIB..=TIB).contains(bytes))

@@ -9,7 +9,7 @@ use zerosim_sys::toml_file;
 
 use super::{PlatformSpec, RunSpec};
 
-/// What starts a run from a file decides these itself.
+/// The options that no file may set, because whatever starts a run from a file decides them.
 const NOT_FOR_FILES: [&str; 7] = ["detach", "dry-run", "name", "out", "quiet", "stall", "tty"];
 
 /// A kind of file that describes runs.
@@ -19,7 +19,7 @@ pub enum Place {
     DeclaredTarget,
 }
 
-/// The keys that such a file has.
+/// The keys that one kind of file may and may not have.
 pub struct Keys {
     place: Place,
     allowed: Vec<Key>,
@@ -37,7 +37,7 @@ impl Keys {
         let is_allowed = |Key { name, option }: &Key| match place {
             _ if NOT_FOR_FILES.contains(&name.as_str()) => false,
             Place::Sweep => name != "fail-if",
-            // Its platform is always the appliance.
+            // A declared target always runs on the appliance, so it cannot choose a platform.
             Place::DeclaredTarget => {
                 !["platform", "ground-truth", "credit"].contains(&name.as_str())
                     && platform.get_arguments().all(|other| other.get_id() != option.get_id())
@@ -52,7 +52,8 @@ impl Keys {
         self.allowed.iter()
     }
 
-    /// `own` are the file's other keys, which a name that is wrong may have been meant for.
+    /// Looks a key up by name, or fails with a suggestion. `own` lists the file's other keys, which
+    /// are candidates for the suggestion too.
     pub fn find(&self, name: &str, own: &[&str]) -> Result<&Key> {
         if let Some(key) = self.iter().find(|key| key.name == name) {
             return Ok(key);
@@ -88,8 +89,8 @@ impl Key {
         self.option.get_value_hint() == ValueHint::AnyPath
     }
 
-    /// The arguments that give it these values. A command's start with `--`, and one that is not a
-    /// list is a line of bash.
+    /// Returns the arguments of `0sim run` that set this key to `words`. The arguments for a
+    /// command start with `--`, and a command that is not a list is run as a line of bash.
     pub fn arguments(&self, words: &[String], is_list: bool) -> Result<Vec<String>> {
         let (name, text) = (&self.name, words.join(" "));
         toml_file::check_text(&text)?;
@@ -113,7 +114,8 @@ fn try_parse(args: &[String]) -> Result<RunSpec, clap::Error> {
     RunSpec::try_parse_from(["run".to_owned()].iter().chain(args))
 }
 
-/// For the arguments of one key. None if its value is good, but it needs another option.
+/// Parses the arguments of a single key. Returns `None` if its value is good, but it requires
+/// another option.
 pub fn parse_alone(args: &[String]) -> Result<Option<RunSpec>> {
     match try_parse(args) {
         Err(error) if error.kind() == ErrorKind::MissingRequiredArgument => Ok(None),
@@ -121,7 +123,8 @@ pub fn parse_alone(args: &[String]) -> Result<Option<RunSpec>> {
     }
 }
 
-/// With the reason alone, as a file has no usage to show.
+/// Parses arguments of `0sim run`. An error gives only the reason, since clap's usage text makes no
+/// sense for a file.
 pub fn parse(args: &[String]) -> Result<RunSpec> {
     try_parse(args).map_err(|error| {
         let get = |kind| error.get(kind).map(ToString::to_string);

@@ -174,12 +174,13 @@ impl RunSpec {
         self.clock == Clock::Virtual && self.cpus > 1 && !self.loose_clock
     }
 
-    /// Whether it runs a shell for want of a command.
+    /// Whether the run starts a shell because it was given no command or workload.
     pub fn runs_default_shell(&self) -> bool {
         self.command.is_empty() && self.workload.is_none() && !self.detach
     }
 
-    /// As `result.json` keeps it. Two runs that asked for the same have the same.
+    /// Returns the options as `result.json` stores them. Two runs that asked for the same thing
+    /// give equal values.
     pub fn stored(&self) -> StoredSpec {
         serde_json::from_value(serde_json::json!(self)).expect("a struct is a JSON object")
     }

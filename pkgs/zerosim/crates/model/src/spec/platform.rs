@@ -41,7 +41,7 @@ pub struct PlatformSpec {
 }
 
 impl PlatformSpec {
-    /// Those that ask for an embedded platform just like this one.
+    /// Returns the options that ask for an embedded platform just like `platform`.
     pub fn describing(platform: &Platform) -> Self {
         Self {
             engine: EngineChoice::from_str(&platform.engine.to_string(), false).unwrap_or_default(),
@@ -54,7 +54,7 @@ impl PlatformSpec {
         }
     }
 
-    /// As they would be typed, but for those that have their default.
+    /// Returns the options as command-line flags, without those that have their default value.
     pub fn to_flags(&self) -> Vec<String> {
         let [given, default] = [self, &Self::default()].map(|spec| serde_json::json!(spec));
         let options = given.as_object().into_iter().flatten();
@@ -67,12 +67,12 @@ impl PlatformSpec {
         flags.map(flag).collect()
     }
 
-    /// Whether they say anything that only an embedded platform can follow.
+    /// Whether any option is set that only an embedded platform can follow.
     pub fn are_for_embedded(&self) -> bool {
         *self != Self { engine: self.engine, ..Self::default() }
     }
 
-    /// These, with `older` for what they leave open.
+    /// Returns these options, with the unset ones taken from `older`.
     pub fn or(&self, older: &Self) -> Self {
         Self {
             engine: if self.engine == EngineChoice::Auto { older.engine } else { self.engine },

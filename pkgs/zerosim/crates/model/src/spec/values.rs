@@ -13,7 +13,7 @@ pub fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
     Ok((text.into(), text.parse()?))
 }
 
-/// A bare number is seconds, as for timeout(1).
+/// Parses a timeout. A bare number means seconds, as it does for timeout(1).
 pub fn timeout(text: &str) -> Result<Duration, String> {
     let unit = if text.trim().parse::<f64>().is_ok() { "s" } else { "" };
     match duration::parse(&format!("{text}{unit}")) {
@@ -45,7 +45,8 @@ pub struct CpuFeature {
 }
 
 impl CpuFeature {
-    /// In this spelling, a later setting overrides an earlier one.
+    /// Returns the feature as `NAME=on` or `NAME=off`. In that spelling, QEMU lets a later setting
+    /// override an earlier one.
     pub fn for_qemu(&self) -> String {
         format!("{}={}", self.name, if self.is_shown { "on" } else { "off" })
     }
