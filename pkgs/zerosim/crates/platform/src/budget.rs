@@ -12,7 +12,8 @@ use crate::swap;
 
 const MIN_MEMORY_RESERVE: u64 = 64 * MIB;
 const MAX_FILE_SYSTEM_RESERVE: u64 = 256 * MIB;
-/// In percent. Writes that are under way when a target is paused still have to land.
+/// The percentage of swap that is kept in reserve. Writes that are under way when a target is
+/// paused still have to land.
 const SWAP_RESERVE: u64 = 15;
 const PRESSURE_RESERVE: u64 = 10;
 
@@ -26,7 +27,7 @@ fn swap_gauge(budget: Budget, free: u64, total: u64) -> Gauge {
     Gauge { budget, free, total, reserve: total * SWAP_RESERVE / 100 }
 }
 
-/// The budgets that all targets of this platform share.
+/// Measures the budgets that all targets of this platform share.
 pub fn platform() -> io::Result<Vec<Gauge>> {
     let (meminfo, fill) = (Counters::meminfo()?, swap::fill());
     let stalled = fs::read_to_string("/proc/pressure/memory").ok().as_deref().and_then(stalled);
@@ -38,7 +39,7 @@ pub fn platform() -> io::Result<Vec<Gauge>> {
 fn gauges(meminfo: &Counters, fill: Option<Fill>, has_disk: bool, stalled: u64) -> Vec<Gauge> {
     let (total, available) = (meminfo.get("MemTotal"), meminfo.get("MemAvailable"));
     let reserve = MIN_MEMORY_RESERVE.max(total / 32);
-    // The whole machine's figure, as no cgroup is charged for swap's arrays or zswap's slack.
+    // Use the whole machine's figures, as no cgroup is charged for swap's arrays or zswap's slack.
     let evictable = meminfo.get("Active(anon)") + meminfo.get("Inactive(anon)");
     let free = available + if has_disk { evictable } else { 0 };
     // A target that waits for its own pages, with memory to spare, is only slow.
@@ -59,7 +60,8 @@ fn gauges(meminfo: &Counters, fill: Option<Fill>, has_disk: bool, stalled: u64) 
     gauges
 }
 
-/// The share of the last ten seconds in which every task that wanted to run waited for memory.
+/// Parses `/proc/pressure/memory` for the percentage of the last ten seconds in which every task
+/// that wanted to run waited for memory.
 fn stalled(pressure: &str) -> Option<u64> {
     pressure.split_once("full avg10=")?.1.split_once('.')?.0.parse().ok()
 }

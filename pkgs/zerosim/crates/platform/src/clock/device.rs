@@ -1,4 +1,5 @@
-//! A virtual clock in kernel-0sim. The numbers and layouts are those of `linux/kvm_vtime.h`.
+//! The ioctls that create and control a virtual clock in kernel-0sim. The numbers and layouts are
+//! those of `linux/kvm_vtime.h`.
 
 use std::fs::File;
 use std::io;
@@ -35,18 +36,18 @@ struct Config {
 /// How vCPUs read the TSC.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reads {
-    /// Each at its own time, with no exit.
+    /// Each vCPU reads its own time, with no exit.
     Free,
-    /// Never an earlier time than any vCPU has read.
+    /// A vCPU never reads an earlier time than any vCPU has read before.
     Ordered,
 }
 
-/// What to leave out at each exit.
+/// The time to take off the clock at each exit.
 #[derive(Clone, Copy, Default)]
 pub struct Credit {
     pub cycles: u64,
-    /// The shortest run of a guest for which that is known to be safe, or 0. The kernel cuts the
-    /// credit of a guest whose runs are shorter still.
+    /// The shortest run of a guest for which the credit is known to be safe, or 0. The kernel cuts
+    /// the credit of a guest whose runs are shorter still.
     pub empty_run_cycles: u64,
 }
 
@@ -82,17 +83,17 @@ impl VirtualClock {
             .context(OUTDATED)?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         let clock = Self(unsafe { OwnedFd::from_raw_fd(fd) });
-        // The number of this call changes with the size of its structure.
+        // Detect an older kernel now: the number of this ioctl changes with the size of `Status`.
         clock.status().context(OUTDATED)?;
         Ok(clock)
     }
 
-    /// For the next VM that this process creates.
+    /// Binds the clock to the next VM that this process creates.
     pub fn bind_here(&self) -> io::Result<()> {
         bind(self.0.as_raw_fd())
     }
 
-    /// For the VM that `command` creates. The clock must outlive the spawn.
+    /// Binds the clock to the VM that `command` creates. The clock must outlive the spawn.
     pub fn bind_to(&self, command: &mut Command) {
         let clock = self.0.as_raw_fd();
         // SAFETY: the closure makes one system call.

@@ -1,4 +1,5 @@
-//! What an exit adds to a target's clock on this platform, and how much of it is safe to leave out.
+//! Measures what an exit adds to a target's clock on this platform, and how much of that is safe to
+//! take off.
 
 use std::arch::x86_64::__cpuid;
 use std::time::{Duration, Instant};
@@ -11,7 +12,8 @@ use zerosim_sys::cpus::Cpus;
 use super::device::Credit;
 use super::probe::{Gaps, KINDS, Probe};
 
-/// On each CPU. Long enough for it to reach its top speed, at which exits are shortest.
+/// How long a calibration samples each CPU. It is long enough for the CPU to reach its top speed,
+/// at which exits are shortest.
 const SPELL: Duration = Duration::from_millis(100);
 const INTERRUPTS_A_ROUND: usize = 4;
 
@@ -24,7 +26,7 @@ fn leak_of(samples: &[Gaps]) -> Leak {
     Leak { least: at(0), typical: at(leaks.len() / 2) }
 }
 
-/// Changes with whatever changes the length of an exit: the processor, the kernel, its mitigations.
+/// Describes what decides the length of an exit: the processor, the kernel and its mitigations.
 pub fn fingerprint() -> String {
     let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let field = |name| cpuinfo.lines().find(|line| line.starts_with(name)).unwrap_or_default();
@@ -34,7 +36,7 @@ pub fn fingerprint() -> String {
     parts.join(";").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Each flaw that this processor has, by Linux's name, and what the kernel does about it.
+/// Lists each vulnerability of this processor, by Linux's name, and what the kernel does about it.
 pub fn mitigations() -> Vec<(String, String)> {
     let flaws = fs::read_dir("/sys/devices/system/cpu/vulnerabilities").into_iter().flatten();
     let read = |flaw: fs::DirEntry| {
@@ -46,20 +48,21 @@ pub fn mitigations() -> Vec<(String, String)> {
     all
 }
 
-/// What a few milliseconds with the probe show, just before a run.
+/// The outcome of a quick measurement with the probe, which is made just before a run.
 pub struct Glance {
     /// What the dearest kind of exit typically adds, with no credit.
     pub leak_cycles: u64,
     pub credit: Credit,
 }
 
-/// The credit is dropped if exits have become shorter than that since the calibration.
+/// Measures the leak quickly, and checks a calibrated credit against it. The credit is dropped if
+/// exits have become shorter than it since the calibration.
 pub fn glance(credit_cycles: u64) -> Result<Glance> {
     let leaks: Vec<_> = Probe::new(0)?.round(0)?.iter().map(|samples| leak_of(samples)).collect();
     let leak_cycles = leaks.iter().map(|leak| leak.typical).max().unwrap_or(0);
     let mut credit = Credit::default();
     if credit_cycles > 0 && leaks.iter().all(|leak| leak.least >= credit_cycles) {
-        // Only with a credit does the kernel time empty runs.
+        // Probe again with the credit, since only then does the kernel time empty runs.
         let mut probe = Probe::new(credit_cycles)?;
         if steps_back(&probe.round(0)?) == 0 {
             credit = Credit { cycles: credit_cycles, empty_run_cycles: probe.shortest_run()? };
@@ -91,8 +94,9 @@ pub fn calibrate() -> Result<Calibration> {
     })
 }
 
-/// Nine tenths of the shortest exit. In a VM, exits are the outer machine's work, and may get
-/// faster at any time. So there is no credit there, unless they all took exactly as long.
+/// Chooses the credit, which is 90% of the shortest exit. In a VM, exits are the outer machine's
+/// work and may get faster at any time. So the credit is 0 there, unless the typical exit of each
+/// kind is as short as the shortest.
 fn credit(leaks: &[Leak], is_in_a_vm: bool) -> u64 {
     if is_in_a_vm && leaks.iter().any(|leak| leak.least != leak.typical) {
         return 0;
@@ -106,7 +110,8 @@ fn is_in_a_vm() -> bool {
     unsafe { __cpuid(1) }.ecx >> 31 != 0
 }
 
-/// Cores differ, and a target may run on any of them.
+/// Samples each kind of exit on every CPU that we may use, since cores differ and a target may run
+/// on any of them.
 fn on_each_cpu(probe: &mut Probe) -> Result<Vec<Vec<Gaps>>> {
     let mut sample = || {
         let mut all = vec![Vec::new(); KINDS.len()];
@@ -126,7 +131,7 @@ fn on_each_cpu(probe: &mut Probe) -> Result<Vec<Vec<Gaps>>> {
         }
         Ok(all)
     };
-    // On a thread, whose affinity ends with it.
+    // Sample on a new thread, so that the caller's CPU affinity stays as it is.
     thread::scope(|scope| {
         scope.spawn(&mut sample).join().map_err(|_| anyhow!("the probe failed"))?
     })

@@ -32,7 +32,7 @@ impl AsFd for TargetClock {
 }
 
 impl TargetClock {
-    /// For the VM that `command` creates. It must outlive the spawn.
+    /// Creates a clock for the VM that `command` creates. The clock must outlive the spawn.
     pub fn bind_to(command: &mut Command, target: &Target) -> Result<Self> {
         let glance = leak::glance(target.credit_cycles).ok();
         let credit = glance.as_ref().map_or(Credit::default(), |glance| glance.credit);
@@ -48,7 +48,8 @@ impl TargetClock {
         })
     }
 
-    /// A boot is always paced, since it ends with a wait for the command.
+    /// Sets the idle policy for the stage that the target has reached. A boot is always paced,
+    /// since it ends with a wait for the command.
     pub fn enter(&self, stage: Stage) -> io::Result<()> {
         self.clock.set_idle(match (self.idle, stage) {
             (Idle::Auto | Idle::Skip, Stage::Measuring) | (Idle::Skip, Stage::Running) => {

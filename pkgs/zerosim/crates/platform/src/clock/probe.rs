@@ -17,7 +17,7 @@ unsafe extern "C" {
     static zerosim_probe_end: u8;
 }
 
-/// In the order of probe.s.
+/// The kinds of exit that the probe times, in the same order as in probe.s.
 pub const KINDS: [&str; 5] = ["CPUID", "port I/O", "MSR write", "page fault", "interrupt"];
 const SAMPLES: usize = 32;
 
@@ -28,7 +28,7 @@ const RESULTS: usize = 4 * PAGE;
 const FRESH: usize = 8 * PAGE;
 const SIZE: usize = FRESH + SAMPLES * PAGE;
 
-/// The cycles between two reads of the TSC.
+/// One sample: the cycles between two reads of the TSC, with and without an exit between them.
 #[derive(Clone, Copy)]
 pub struct Gaps {
     pub with_exit: i32,
@@ -82,12 +82,13 @@ impl Probe {
         Ok(self.vcpu.get_tsc_khz()?)
     }
 
-    /// The cycles from an entry to its exit, at their fewest so far.
+    /// Returns the fewest cycles so far between an entry to the guest and its next exit.
     pub fn shortest_run(&self) -> Result<u64> {
         Ok(self.clock.status()?.shortest_run_cycles)
     }
 
-    /// Samples of each of [`KINDS`]. An interrupt takes long to sample, so the caller says how many.
+    /// Runs the guest once, and returns samples of each of [`KINDS`]. An interrupt takes long to
+    /// sample, so the caller says how many it wants.
     pub fn round(&mut self, interrupts: usize) -> Result<Vec<Vec<Gaps>>> {
         // SAFETY: nothing refers to these pages.
         unsafe {
@@ -102,7 +103,8 @@ impl Probe {
             r13,
             r14,
             r15,
-            // With interrupts off, Bochs would not exit for the platform's either.
+            // Turn interrupts on. With them off, Bochs would not exit for the platform's interrupts
+            // either.
             rflags: 0x202,
             ..Default::default()
         })?;
@@ -146,7 +148,7 @@ fn enter_long_mode(vcpu: &VcpuFd) -> Result<()> {
     let mut sregs = vcpu.get_sregs()?;
     sregs.cs = kvm_segment { selector: 8, type_: 11, l: 1, ..flat };
     (sregs.ds, sregs.es, sregs.ss) = (data, data, data);
-    // Paging and protection; the tables at 0; PAE.
+    // Turn on paging, protection and PAE, with the page tables at address 0.
     (sregs.cr0, sregs.cr3, sregs.cr4) = (0x8000_0031, 0, 0x20);
     // Long mode, NX and SYSCALL, as in Linux. If this differed from the platform's, each exit on
     // Intel would swap it, and be dearer than a target's.

@@ -1,10 +1,10 @@
-//! Time for which the machine outside a platform kept the platform's CPUs waiting.
+//! Estimates the time for which the machine outside a platform kept the platform's CPUs waiting.
 //!
 //! A platform that is a VM cannot stop a target's clock for that, as it is not running itself.
 
 use std::fs;
 
-/// In `/proc/stat`, whatever the kernel's own tick.
+/// The length of a tick in `/proc/stat`, which does not depend on the kernel's own tick.
 const TICK_NS: f64 = 1e7;
 
 /// The ticks of all CPUs since the platform booted.
@@ -23,7 +23,7 @@ impl Ticks {
     fn parse(stat: &str) -> Option<Self> {
         let words = stat.lines().next()?.split_whitespace();
         let numbers: Vec<u64> = words.filter_map(|word| word.parse().ok()).collect();
-        // The first two include the last two.
+        // `user` and `nice` already include `guest` and `guest_nice`.
         let [user, nice, system, _, _, irq, softirq, stolen, guest, guest_nice] = numbers[..]
         else {
             return None;
@@ -32,7 +32,7 @@ impl Ticks {
         Some(Self { busy, in_guests: guest + guest_nice, stolen })
     }
 
-    /// How much was stolen from guests since `start`, going by their share of the work.
+    /// Estimates the time stolen from guests since `start`, from their share of the busy time.
     pub fn stolen_from_guests_ns(self, start: Self) -> u64 {
         let growth = |field: fn(Self) -> u64| field(self).saturating_sub(field(start)) as f64;
         let share = growth(|ticks| ticks.in_guests) / growth(|ticks| ticks.busy).max(1.0);

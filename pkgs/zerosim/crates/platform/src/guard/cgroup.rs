@@ -7,7 +7,7 @@ use zerosim_model::budget::Holdings;
 use zerosim_shared::procfs::Counters;
 
 const ROOT: &str = "/sys/fs/cgroup";
-/// As `DelegateSubgroup=` has it.
+/// The name of the guard's own cgroup. It must match `DelegateSubgroup=` in the guard's unit.
 const OWN: &str = "guard";
 
 pub struct Tree(PathBuf);
@@ -32,8 +32,9 @@ impl Tree {
         Ok(Self(tree.into()))
     }
 
-    /// A cgroup is used again and never removed. The page cache that was charged to a removed one
-    /// would keep it in memory, one more for each run.
+    /// Moves a process into a free target cgroup, unless it is in one already. Cgroups are reused
+    /// and never removed, because the page cache charged to a removed one would keep it in memory,
+    /// and each run would leak one.
     pub fn adopt(&self, pid: u32, is_held: impl Fn(&Cgroup) -> bool) -> io::Result<Cgroup> {
         let current = cgroup_of(pid)?;
         if current.parent() == Some(&self.0) && !current.ends_with(OWN) {
@@ -82,7 +83,8 @@ impl Cgroup {
         self.read("cgroup.freeze").trim() == "1"
     }
 
-    /// Unless it `may_swap`, reclaim will not push its window out to a disk that is nearly full.
+    /// Freezes the target. Unless `may_swap` is set, this also keeps reclaim from pushing its
+    /// window out to a disk that is nearly full.
     pub fn freeze(&self, may_swap: bool) -> io::Result<()> {
         self.write("cgroup.freeze", "1")?;
         self.write("memory.swap.max", if may_swap { "max" } else { "0" })

@@ -36,16 +36,17 @@ const ALERT: Duration = Duration::from_millis(100);
 /// The guard is alert while a budget has under this many times its reserve.
 const ALERT_RESERVES: u64 = 4;
 
-/// A session sends this twice a second.
+/// What a session tells the guard about its target, twice a second.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
     pub qemu: u32,
     pub name: String,
-    /// The file systems that the target writes to.
+    /// The gauges of the file systems that the target writes to.
     pub gauges: Vec<Gauge>,
     pub written_bytes: u64,
-    /// As the last answer had it, for a guard that has been restarted.
+    /// Why the target is paused, from the guard's last answer. A restarted guard learns it from
+    /// here.
     pub paused: Option<Gauge>,
     pub resume: bool,
 }
@@ -60,7 +61,7 @@ struct Guarded {
 struct Guard {
     tree: Tree,
     gauges: Vec<Gauge>,
-    /// By their QEMU's process id.
+    /// The guarded targets, keyed by the process id of their QEMU.
     targets: HashMap<u32, Guarded>,
 }
 
@@ -92,7 +93,8 @@ fn listen() -> io::Result<UnixListener> {
     fs::set_permissions(SOCKET, Permissions::from_mode(0o660)).map(|()| listener)
 }
 
-/// Never holds the lock while it waits for the session.
+/// Answers one session's reports until it hangs up. The lock is never held while waiting for the
+/// session.
 fn serve(guard: &Mutex<Guard>, stream: &UnixStream) {
     let Ok(first) = wire::receive::<Report>(stream) else { return };
     let qemu = first.qemu;
@@ -110,7 +112,8 @@ fn serve(guard: &Mutex<Guard>, stream: &UnixStream) {
     lock(guard).targets.remove(&qemu);
 }
 
-/// A member must not get root to move and freeze just any process.
+/// Checks that `child` is a child of the peer. Otherwise a member of the group `zerosim` could get
+/// root to move and freeze any process.
 fn check_parent(stream: &UnixStream, child: u32) -> Result<()> {
     let peer = rustix::net::sockopt::socket_peercred(stream)?.pid.as_raw_nonzero().get();
     let parent = Counters::read(format!("/proc/{child}/status"))?.get("PPid");

@@ -1,16 +1,19 @@
-//! Which target is responsible for a budget that runs short.
+//! Decides which targets to pause when a budget runs short.
 //!
-//! It is one that has at least its share and goes on taking. To pause one that has stopped growing
-//! would free nothing, and a small one may use the reserve. When that is spent too, all are paused.
+//! A target is paused if it holds at least its share and goes on taking more. Pausing one that has
+//! stopped growing would free nothing, and a small one may use the reserve. When the budget is
+//! spent, all targets are paused.
 
 use std::collections::HashMap;
 
 use zerosim_model::budget::{Budget, Gauge, Holdings, Level};
 use zerosim_shared::size::{MIB, PAGE};
 
-/// What zswap keeps for each page and charges to nobody: its entry, and its part of two trees.
+/// The bytes that zswap keeps for each page and charges to no cgroup: the page's entry, and its
+/// part of two trees.
 const UNCHARGED_PER_PAGE: u64 = 65;
-/// Less is noise. For pressure it is in microseconds, so about a second.
+/// Growth of up to this much is ignored as noise. Pressure is counted in microseconds, so there it
+/// is about a second.
 const MIN_GROWTH: u64 = MIB;
 
 /// What a target had taken when each budget ran short.
@@ -18,7 +21,8 @@ const MIN_GROWTH: u64 = MIB;
 pub struct Account(HashMap<Budget, u64>);
 
 impl Account {
-    /// The budget to pause a target for, if any. `all` includes its `own`.
+    /// Returns the gauge of the budget to pause a target for, if any. `own` is that target's
+    /// holdings, and `all` is every target's, including `own`.
     pub fn judge(&mut self, gauges: &[Gauge], own: &Holdings, all: &[Holdings]) -> Option<Gauge> {
         let mut verdict = None;
         for gauge in gauges {
@@ -46,7 +50,7 @@ fn held(budget: Budget, holdings: &Holdings) -> u64 {
         }
         Budget::Swap => compressed + spilled,
         Budget::Disk | Budget::DiskMetadata | Budget::Backing => spilled,
-        // Each may have its own, so there are no shares.
+        // Each target may write to a different file system, so there are no shares to compare.
         Budget::Results => 0,
     }
 }
@@ -56,7 +60,8 @@ fn taken(budget: Budget, holdings: &Holdings) -> u64 {
         Budget::Memory => held(budget, holdings),
         Budget::Pressure => holdings.stalled,
         Budget::Results => holdings.written,
-        // Not what it has on disk, since one target's growth pushes another's pages out of zswap.
+        // Count all of its data and not just what is on disk, since one target's growth pushes
+        // another's pages out of zswap.
         _ => holdings.data(),
     }
 }
@@ -65,7 +70,8 @@ fn taken(budget: Budget, holdings: &Holdings) -> u64 {
 mod tests {
     use super::*;
 
-    /// Who is paused, when holdings change like this while a budget with a reserve of 10 has `free`.
+    /// Returns which targets are paused when their holdings go from `before` to `after`, while a
+    /// budget with a reserve of 10 has `free` left.
     fn paused(budget: Budget, free: u64, before: &[Holdings], after: &[Holdings]) -> Vec<bool> {
         let gauges = [Gauge { budget, free, total: 100, reserve: 10 }];
         let judge = |(then, now)| {

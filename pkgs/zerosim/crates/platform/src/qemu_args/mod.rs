@@ -4,17 +4,19 @@ pub mod numa;
 pub mod platform;
 pub mod target;
 
-/// The user-mode network of a QEMU on the user's machine, where that machine is 10.0.2.2.
+/// The subnet of a QEMU that runs on the user's machine. Its guest sees that machine as 10.0.2.2.
 pub const OUTER_SUBNET: u8 = 2;
-/// That of a QEMU in an embedded platform.
+/// The subnet of a QEMU that runs inside an embedded platform.
 pub const INNER_SUBNET: u8 = 4;
 
-/// One nanosecond an instruction. While idle, the clock follows the wall's.
+/// The `-icount` setting that makes each instruction take one nanosecond. While the guest is idle,
+/// its clock follows wall time.
 const ICOUNT: &str = "shift=0";
 pub const EXACT_TSC_KHZ: u64 = 1_000_000;
 
-/// QEMU's fullest CPU, which has SVM. Without ERMS and FSRM, Linux copies and clears memory in
-/// words instead of bytes, and the emulator takes a step for each.
+/// Returns the `-cpu` value for an emulated machine: QEMU's fullest CPU, which has SVM. ERMS and
+/// FSRM are off so that Linux copies and clears memory in words instead of bytes, since the
+/// emulator takes a step for each.
 fn emulated_cpu(address_bits: u32) -> String {
     format!("max,phys-bits={address_bits},la57=off,erms=off,fsrm=off")
 }

@@ -1,4 +1,4 @@
-//! A target's RAM and vCPUs, and their division into nodes.
+//! The QEMU options for a target's RAM and vCPUs, and for their division into NUMA nodes.
 
 use std::time::Duration;
 
@@ -7,17 +7,18 @@ use zerosim_model::slow::memory::{MemorySpec, SlowMemory, Tier};
 use zerosim_shared::size::{GIB, MIB, TIB};
 use zerosim_sys::qemu::CommandLine;
 
-/// Each backend becomes a KVM memory slot, which holds under 2^31 pages. The 2G below the PCI hole
-/// are a slot of their own, so one backend of this size just fits.
+/// The largest RAM that one backend can hold. Each backend becomes a KVM memory slot, which holds
+/// under 2^31 pages. The 2G below the PCI hole are a slot of their own, so this size just fits.
 const ONE_SLOT: u64 = 8 * TIB;
 const BACKEND: u64 = 4 * TIB;
 
-/// QEMU joins backends only as nodes. So such a target has several, and is told to ignore them.
+/// Whether a target gets several nodes only because its RAM does not fit in one backend. QEMU can
+/// join backends only as nodes, so the target's kernel is told to ignore them.
 pub fn is_only_for_size(target: &Target) -> bool {
     target.nodes == 1 && target.memory > ONE_SLOT
 }
 
-/// The most RAM that so many nodes can hold, if the target is to see them.
+/// Returns the most RAM that a target with this many visible nodes can have.
 pub fn capacity(nodes: u32) -> u64 {
     u64::from(nodes) * BACKEND
 }
@@ -37,7 +38,7 @@ pub fn add(qemu: &mut CommandLine, target: &Target) {
         return;
     }
 
-    // Linux wants each socket within one node. Where there are fewer, the other nodes have no vCPU.
+    // Linux wants each socket within one node. With fewer vCPUs than nodes, some nodes get no vCPU.
     let sockets = target.nodes.min(cpus);
     qemu.option("-smp", format!("{cpus},sockets={sockets},cores={}", cpus / sockets));
     for (node, size) in sizes(memory, nodes).enumerate() {
@@ -49,14 +50,16 @@ pub fn add(qemu: &mut CommandLine, target: &Target) {
     }
 }
 
-/// Private and anonymous, as zbit needs, and not counted against the overcommit limit.
+/// Describes a RAM backend. It is private and anonymous, as zbit needs, and is not counted against
+/// the overcommit limit.
 fn backend(id: &str, size: u64) -> String {
     format!("memory-backend-ram,id={id},size={size}B,reserve=off,merge=off,dump=off")
 }
 
-/// The slow one is node 1, with no vCPU, and the firmware's HMAT says how slow.
+/// Adds a fast and a slow tier of memory. The slow one is node 1, which has no vCPU, and the
+/// firmware's HMAT says how slow it is.
 fn add_tiers(qemu: &mut CommandLine, target: &Target, spec: &MemorySpec, tier: &Tier) {
-    // An entry there has 16 bits.
+    // An entry in the HMAT has 16 bits.
     const MOST: u64 = 60_000;
     const USUAL_DRAM: Duration = Duration::from_nanos(100);
     let dram = spec.dram.unwrap_or(USUAL_DRAM);
@@ -85,7 +88,8 @@ fn add_tiers(qemu: &mut CommandLine, target: &Target, spec: &MemorySpec, tier: &
     }
 }
 
-/// As even as whole gigabytes allow, or huge pages for small nodes. The last takes what is over.
+/// Divides `memory` among nodes as evenly as whole gigabytes allow, or whole huge pages for small
+/// nodes. The last node takes the remainder.
 fn sizes(memory: u64, nodes: u32) -> impl Iterator<Item = u64> {
     let nodes = u64::from(nodes);
     let unit = if memory / nodes >= 64 * GIB { GIB } else { 2 * MIB };

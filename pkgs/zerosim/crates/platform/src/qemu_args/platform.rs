@@ -1,4 +1,4 @@
-//! The QEMU that runs an embedded platform.
+//! Builds the command line of the QEMU that runs an embedded platform.
 
 use std::os::fd::RawFd;
 use std::path::Path;
@@ -10,19 +10,21 @@ use zerosim_sys::qemu::CommandLine;
 
 use super::{ICOUNT, MACHINE, OUTER_SUBNET, emulated_cpu};
 
-/// A session's socket, or for a lasting platform the one that QMP listens on.
+/// The descriptor of the session's socket, or for a lasting platform of the socket that QMP listens
+/// on.
 pub const SOCKET_FD: RawFd = 100;
 pub const LOG_FD: RawFd = 101;
 pub const DISK_FD: RawFd = 102;
 
 pub const DISK_ID: &str = "swap";
-/// A lasting platform has a port for each target, and for each command that asks it something.
+/// The most virtio-serial ports of a lasting platform. It uses one for each target, and one for
+/// each command that asks it something.
 pub const PORTS: usize = 32;
 
 const KERNEL_PARAMS: &str = include_str!("../../../../tuning/kernel-params");
 
-/// The platform can write to `shared` and to nothing else. A lasting one always has a network, as
-/// a later target may need it.
+/// Builds the command line. The platform can write to the folder `shared` and to no other. A
+/// lasting platform always has a network, as a later target may need it.
 pub fn command_line(
     platform: &Platform,
     swap: Swap,
@@ -40,8 +42,9 @@ pub fn command_line(
     if platform.engine == Engine::Exact {
         qemu.option("-icount", ICOUNT);
     }
-    // Nothing on the disk outlives the run, so it need never be flushed.
-    // When its file system is full, a write fails and the page is kept. QEMU would stop unseen.
+    // Nothing on the disk outlives the run, so it need never be flushed. With `werror=report`, a
+    // write to a full file system fails and the page is kept. By default, QEMU would pause
+    // silently.
     let disk = format!(
         "if=virtio,id={DISK_ID},format=raw,cache=unsafe,discard=unmap,werror=report,\
          file=/dev/fd/{DISK_FD}"
@@ -78,9 +81,11 @@ pub fn command_line(
     Ok(qemu)
 }
 
-/// Whenever an emulated CPU loads its FPU's state, QEMU rewrites a word of the first CPU's, with no
-/// lock. That word also says whether nested paging and interrupts are on, so a VM entry or exit
-/// there can be half undone. The platform gets one CPU more, and runs no program on the first.
+/// Whether the platform gets one extra CPU and runs no program on its first, to avoid a QEMU bug.
+///
+/// Whenever an emulated CPU loads its FPU's state, QEMU rewrites a word of the first CPU's state,
+/// with no lock. That word also says whether nested paging and interrupts are on, so a VM entry or
+/// exit on that CPU can be half undone.
 fn shuns_first_cpu(platform: &Platform) -> bool {
     platform.engine.is_emulated() && platform.cpus > 1
 }

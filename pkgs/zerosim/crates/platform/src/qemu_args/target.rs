@@ -1,4 +1,4 @@
-//! The QEMU that runs a target.
+//! Builds the command line of the QEMU that runs a target.
 
 use std::os::fd::RawFd;
 
@@ -14,21 +14,23 @@ pub const INITRAMFS_FD: RawFd = 102;
 pub const GDB_FD: RawFd = 103;
 pub const DISK_FD: RawFd = 104;
 
-/// More need APIC IDs of over 8 bits, which an interrupt can only carry through an IOMMU.
+/// The most vCPUs without an IOMMU. More need APIC IDs of over 8 bits, which an interrupt can only
+/// carry through one.
 const XAPIC_CPUS: u32 = 255;
 
 const CPU: [&str; 4] = [
     "host,host-phys-bits=on,tsc-deadline=on,x2apic=on",
     // A guest of the target's own would make the platform allocate 10 bytes for each page.
     "svm=off,vmx=off",
-    // These would show the target the platform's time,
+    // These features would show the target the platform's time.
     "pmu=off,kvm-steal-time=off,kvm-asyncpf=off,kvm-asyncpf-int=off,kvm-poll-control=off",
-    // and these would have it use other algorithms than a real machine does.
+    // These features would make the target use other algorithms than a real machine does.
     "kvm-pv-unhalt=off,kvm-pv-tlb-flush=off,kvm-pv-sched-yield=off,kvm-pv-ipi=off",
 ];
 
-/// The TSC is the only clock, and a panic ends QEMU. Without `nopvspin`, a kernel that finds KVM
-/// but no PV unhalt falls back from queued spinlocks to test-and-set.
+/// The kernel parameters of every target. They make the TSC the only clock, and make a panic end
+/// QEMU. Without `nopvspin`, a kernel that finds KVM but no PV unhalt falls back from queued
+/// spinlocks to test-and-set.
 const KERNEL_PARAMS: &str =
     "console=ttyS0 earlyprintk=ttyS0 panic=-1 tsc=reliable clocksource=tsc pmtmr=0 nopvspin";
 
@@ -49,8 +51,8 @@ pub fn command_line(target: &Target, view: &View) -> CommandLine {
     let pit = if target.ground_truth || target.hides("tsc-deadline") { "on" } else { "off" };
     let mut params = KERNEL_PARAMS.to_owned();
     if target.boots_quietly {
-        // The level has to come before earlyprintk, which prints the log so far. With that bit, a
-        // panic prints all that the console has missed.
+        // `loglevel` has to come before `earlyprintk`, which prints the log so far.
+        // `panic_print=0x20` makes a panic print all that the console has missed.
         params = format!("loglevel={QUIET_LOGLEVEL} panic_print=0x20 {params}");
     }
     if target.ground_truth || target.hides("kvm") || target.hides("kvmclock") {
@@ -87,7 +89,8 @@ pub fn command_line(target: &Target, view: &View) -> CommandLine {
         let device = "virtio-blk-pci,drive=disk,ioeventfd=off,request-merging=off,werror=report";
         qemu.option("-blockdev", disk).option("-device", device);
     } else if target.scratch_disk.is_some() {
-        // Nothing on it outlives the run. When its file system is full, QEMU would stop unseen.
+        // Nothing on the disk outlives the run, so it is never flushed. Without `werror=report`,
+        // QEMU would pause silently when the disk's file system is full.
         let disk = "if=virtio,format=raw,cache=unsafe,discard=unmap,werror=report,\
                     auto-read-only=off,file.locking=off,file.filename=/dev/fdset/0";
         qemu.option("-add-fd", format!("fd={DISK_FD},set=0")).option("-drive", disk);

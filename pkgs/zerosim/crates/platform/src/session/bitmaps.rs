@@ -8,13 +8,14 @@ use std::{fs, io};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use zerosim_shared::size::GIB;
 
-/// Below this they are not worth the faults on what else goes with them.
+/// The smallest target whose bitmaps are paged out. Below this, the saving is not worth the faults
+/// on QEMU's other memory, which is paged out with them.
 pub const MIN_TARGET: u64 = 4 * GIB;
-/// One call takes under 2G.
+/// The most bytes to advise at once, since one call of `process_madvise` takes under 2G.
 const PIECE: usize = GIB as usize;
 
-/// QEMU gives them no name, so this takes all of its small anonymous mappings. Returns false if it
-/// has yet to set up all `memory` bytes of its target.
+/// Pages the bitmaps out. QEMU gives them no name, so this takes all of its anonymous mappings
+/// other than the target's RAM. Returns false if QEMU has yet to set up all `memory` bytes of that.
 pub fn page_out(qemu: u32, memory: u64) -> io::Result<bool> {
     let (ram, others) = anonymous_mappings(&fs::read_to_string(format!("/proc/{qemu}/smaps"))?);
     if ram < memory {
@@ -35,7 +36,8 @@ pub fn page_out(qemu: u32, memory: u64) -> io::Result<bool> {
     Ok(true)
 }
 
-/// The bytes of those that are marked for huge pages, as a target's RAM is, and the rest.
+/// Parses `smaps` for anonymous mappings. Returns the total size of those that are marked for huge
+/// pages, as a target's RAM is, and the address ranges of the others.
 fn anonymous_mappings(smaps: &str) -> (u64, Vec<Range<usize>>) {
     let (mut ram, mut others, mut current) = (0, Vec::new(), None);
     for line in smaps.lines() {

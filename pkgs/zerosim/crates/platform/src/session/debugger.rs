@@ -11,15 +11,16 @@ use zerosim_model::protocol::Event;
 use zerosim_shared::channel::Sender;
 use zerosim_sys::files;
 
-/// Removes all breakpoints, and lets the target run.
+/// The gdb packet that removes all breakpoints, and lets the target run.
 const DETACH: &[u8] = b"$D;1#b0";
 const DETACHED: &[u8] = b"$OK";
 
-/// A socket that has no name any more, so that nobody else can reach the stub.
+/// A handle on the socket of QEMU's gdb stub. The socket is unlinked, so that nobody else can reach
+/// the stub.
 pub struct Debugger(File);
 
 impl Debugger {
-    /// Also gives the end for QEMU.
+    /// Creates the socket, and also returns its listening end for QEMU.
     pub fn new() -> io::Result<(Self, UnixListener)> {
         // An embedded platform has no /tmp that can be written.
         let path = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir())?;
@@ -29,7 +30,8 @@ impl Debugger {
         Ok((Self(files::find_socket(&folder, "gdb")?), stub))
     }
 
-    /// Takes what [`zerosim_model::protocol::Control::Gdb`] carries.
+    /// Starts a thread that relays between debuggers and the stub. Send it the bytes of each
+    /// [`zerosim_model::protocol::Control::Gdb`] through the channel that this returns.
     pub fn start(&self, events: &Sender<Event>) -> io::Result<mpsc::Sender<Vec<u8>>> {
         let (sender, chunks) = mpsc::channel::<Vec<u8>>();
         let (socket, events) = (self.0.try_clone()?, events.clone());
@@ -45,7 +47,7 @@ impl Debugger {
     }
 }
 
-/// QEMU stops the target as soon as it is connected to.
+/// Relays one debugger's traffic until it leaves. QEMU stops the target as soon as we connect.
 fn attend(
     socket: &File,
     first: Vec<u8>,
@@ -62,10 +64,11 @@ fn attend(
     })
 }
 
-/// A debugger that is killed would leave the target stopped for ever. This waits out a pause.
+/// Detaches from the target, since a debugger that was killed would leave it stopped for ever. If
+/// the target is paused, this waits until it is resumed.
 fn detach(socket: &File) -> io::Result<()> {
     let mut stub: UnixStream = files::connect(socket)?;
-    // To a target that still runs, the first byte only means stop.
+    // If the target is running, QEMU takes the first byte only as a request to stop it.
     stub.write_all(b"+")?;
     stub.write_all(DETACH)?;
     let (mut answer, mut byte) = (Vec::new(), [0]);

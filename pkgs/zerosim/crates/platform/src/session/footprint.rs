@@ -1,4 +1,4 @@
-//! How much of its RAM a platform could not do without.
+//! Measures how much of its RAM a platform could not do without.
 //!
 //! `MemAvailable` will not do for that. It misses the free pages on each CPU's own lists, which
 //! come to an eighth of RAM when memory moves fast, and takes zswap's trees for reclaimable.
@@ -10,13 +10,13 @@ use zerosim_shared::size::PAGE;
 
 const ANON: [&str; 2] = ["Active(anon)", "Inactive(anon)"];
 
-/// Of `total`, what is neither free nor a copy of something on a disk.
+/// Returns how many of `total` bytes are neither free nor a copy of something on a disk.
 pub fn held(total: u64, meminfo: &Counters, vmstat: &Counters) -> io::Result<u64> {
     let zoneinfo = fs::read_to_string("/proc/zoneinfo")?;
     Ok(total.saturating_sub(spare(meminfo, vmstat, &zoneinfo)))
 }
 
-/// The part of that which is uncompressed anonymous memory: mostly the targets' windows.
+/// Returns the part of [`held`] that is uncompressed anonymous memory: mostly the targets' windows.
 pub fn resident(meminfo: &Counters, vmstat: &Counters) -> u64 {
     sum(meminfo, &ANON).saturating_sub(written(meminfo, vmstat))
 }
@@ -25,7 +25,8 @@ fn sum(meminfo: &Counters, names: &[&str]) -> u64 {
     names.iter().map(|name| meminfo.get(name)).sum()
 }
 
-/// A page stays in the swap cache once it is written, and also if there is no disk to take it.
+/// Estimates the bytes in the swap cache that are already on disk. `SwapCached` alone is too high,
+/// since a page also stays there if there is no disk to take it.
 fn written(meminfo: &Counters, vmstat: &Counters) -> u64 {
     let unmapped = sum(meminfo, &ANON).saturating_sub(sum(meminfo, &["AnonPages", "Shmem"]));
     unmapped.min(meminfo.get("SwapCached")).min(vmstat.get("pswpout") * PAGE)

@@ -1,4 +1,4 @@
-//! Puts a target in the guard's care, and again whenever the guard is restarted.
+//! Reports a target to the guard, and reconnects whenever the guard is restarted.
 
 use std::fs::File;
 use std::os::unix::net::UnixStream;
@@ -28,7 +28,8 @@ pub struct GuardClient {
 }
 
 impl GuardClient {
-    /// A thread of its own reports until this is dropped, as a file system may stall it.
+    /// Starts reporting, until the client is dropped. The reports come from a separate thread, as
+    /// measuring a file system may stall.
     pub fn start(qemu: u32, target: &Target, view: &View) -> Arc<Self> {
         let client = Arc::new(Self::default());
         let backing = view.backing().map(|folder| (Budget::Backing, folder));

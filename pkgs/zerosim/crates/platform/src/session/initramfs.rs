@@ -11,7 +11,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use zerosim_model::settings::{Target, View};
 use zerosim_shared::agent::MODULES_DIR;
 
-/// It has no name in any file system, so there is nothing to clean up.
+/// Builds the archive in a memfd, so that there is no file to clean up.
 pub fn build(target: &Target, view: &View) -> Result<OwnedFd> {
     let mut archive = BufWriter::new(File::from(memfd_create("initramfs", MemfdFlags::CLOEXEC)?));
     add_file(&mut archive, "init", &view.readable(&target.agent))?;

@@ -43,7 +43,7 @@ const MAX_QEMU_ERRORS: u64 = 4096;
 /// An embedded platform's second disk.
 const SWAP_DISK: &str = "/dev/vdb";
 
-/// Runs one target. It is gone when this returns.
+/// Serves one request, which is usually to run a target. The target is gone when this returns.
 pub fn serve(
     mut input: impl Read + Send + 'static,
     output: impl Write + Send + 'static,
@@ -55,7 +55,8 @@ pub fn serve(
     events.send(&Event::Ready(sampler::facts()?))?;
     match channel::receive(&mut input)? {
         Control::Run(target, view) => match Session::launch(&target, &view) {
-            // Taking down a large target is slow, and waits until the news is out.
+            // Taking down a large target is slow, so the session is dropped only after its end is
+            // sent.
             Ok(mut session) => end(session.watch(input, &events)),
             Err(error) => end(Err(error)),
         },
@@ -123,7 +124,7 @@ impl Session {
         let sampler = Sampler::start(clock.clone(), meter)?;
         let qemu =
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
-        // If the platform runs out of memory, we should live to say so.
+        // If the platform runs out of memory, have it kill QEMU, so that we survive to report it.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
         let (guard, stall) =
             (GuardClient::start(qemu.id(), target, view), Stall::new(target.stall));
@@ -177,7 +178,8 @@ impl Session {
                 break ending;
             }
             self.stall.when_due(&self.qemu)?;
-            // It only saves memory, so a failure is no reason to end the run or to try again.
+            // Paging out only saves memory, so a failure is no reason to end the run or to try
+            // again.
             self.bitmaps_for
                 .take_if(|size| bitmaps::page_out(self.qemu.id(), *size).unwrap_or(true));
         };

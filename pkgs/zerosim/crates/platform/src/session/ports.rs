@@ -55,7 +55,8 @@ fn attend(path: &Path) -> io::Result<()> {
     io::copy(&mut port, &mut io::sink()).map(drop)
 }
 
-/// Linux makes a port's device file a moment before the port can be opened.
+/// Opens a port, and retries while it is not ready. Linux makes the device file a moment before the
+/// port can be opened.
 fn open(path: &Path) -> io::Result<File> {
     loop {
         match File::options().read(true).write(true).open(path) {
@@ -70,7 +71,8 @@ pub fn session() -> Result<()> {
     Ok(super::serve(Lifeline(port.try_clone()?), port)?)
 }
 
-/// Once the other side has gone, a write to a port waits for ever. So its end is ours, and QEMU's.
+/// Reads a port, and exits the process when the other side has gone, which ends QEMU too. A write
+/// to the port would otherwise wait for ever.
 struct Lifeline(File);
 
 impl Read for Lifeline {

@@ -14,10 +14,12 @@ use zerosim_shared::channel::{self, Sender};
 use super::guard_client::GuardClient;
 use crate::clock::TargetClock;
 
-/// An agent that works has one chunk of input on its way for each job.
+/// The most bytes that may be queued for the agent before it counts as broken. A working agent has
+/// only one chunk of input on its way for each job.
 const MAX_QUEUED_INPUT: usize = 16 << 20;
 
-/// Never waits for the target, so that a paused one can still be stopped, resumed or debugged.
+/// Passes the run's messages to the agent, the debugger and the guard, until the run ends. It never
+/// waits for the target, so that a paused one can still be stopped, resumed or debugged.
 pub fn controls(
     mut input: impl Read,
     agent: UnixStream,
@@ -54,7 +56,8 @@ fn weight(message: &ToAgent) -> usize {
     size_of::<ToAgent>() + payload
 }
 
-/// Gives `None` if QEMU is ending by itself.
+/// Passes the agent's messages to the run, and returns how the target ended. Returns `None` if QEMU
+/// is ending by itself.
 pub fn agent(
     mut agent: UnixStream,
     events: &Sender<Event>,

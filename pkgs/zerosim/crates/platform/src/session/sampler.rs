@@ -30,7 +30,8 @@ pub fn facts() -> io::Result<Facts> {
     })
 }
 
-/// Field 12 of `/proc/PID/stat`. The second is a name, which may have spaces.
+/// Reads a process's major faults from field 12 of `/proc/PID/stat`. Fields are counted from the
+/// end of the second, which is a name that may have spaces.
 fn major_faults(pid: u32) -> Option<u64> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.split(' ').nth(9)?.parse().ok()
@@ -94,7 +95,7 @@ impl Sampler {
         Ok(Counters::vmstat()?.get("oom_kill") > self.vmstat_at_start.get("oom_kill"))
     }
 
-    /// False only if there is a virtual clock, and no VM took it.
+    /// Whether a VM has attached to the virtual clock. It is also true if there is no such clock.
     pub fn clock_attached(&self) -> io::Result<bool> {
         self.clock.as_ref().map_or(Ok(true), |clock| Ok(clock.read()?.status.attached()))
     }

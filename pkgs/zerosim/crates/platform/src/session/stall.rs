@@ -1,4 +1,5 @@
-//! Stops a target's QEMU once, for `0sim selftest` to see what the target makes of it.
+//! Stops a target's QEMU once for a while, so that `0sim selftest` can see whether the target
+//! notices.
 
 use std::io;
 use std::process::Child;
@@ -7,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// After the command's first output, so that the target is done with sending it.
+/// How long after the command's first output the stall begins, so that the target has finished
+/// sending that output.
 const DELAY: Duration = Duration::from_millis(200);
 
 pub struct Stall {
@@ -20,7 +22,8 @@ impl Stall {
         Self { length, first_output: Arc::default() }
     }
 
-    /// `qemu` must not have been waited for, or its number may be another's by now.
+    /// Stalls QEMU if the time has come. `qemu` must not have been waited for, or its process id
+    /// may belong to another process by now.
     pub fn when_due(&mut self, qemu: &Child) -> io::Result<()> {
         let is_due = self.first_output.get().is_some_and(|time| time.elapsed() >= DELAY);
         if let Some(length) = self.length.take_if(|_| is_due) {

@@ -1,7 +1,7 @@
-//! Keeps root's QEMU on an appliance from being root.
+//! Drops the privileges of a QEMU that root starts on an appliance.
 //!
-//! It runs as the user `zerosim`, who owns the target's part of the result meanwhile. It keeps one
-//! capability, to read any file, since a target sees what its user can.
+//! QEMU runs as the user `zerosim`, who owns the target's part of the result meanwhile. It keeps
+//! one capability, to read any file, since a target sees what its user can.
 
 use std::fs::File;
 use std::io;
@@ -17,13 +17,14 @@ use zerosim_sys::{appliance, qemu};
 
 const KEPT: CapabilitySet = CapabilitySet::DAC_READ_SEARCH;
 
-/// Gives that folder back when it is dropped.
+/// A folder that is lent to the user `zerosim`. Dropping this gives it back to its owner.
 pub struct Loan {
     result: File,
     owner: u32,
 }
 
-/// Does nothing unless this is root on an appliance.
+/// Makes `command` run as the user `zerosim`, and lends that user the folder `result`. Does nothing
+/// unless we are root on an appliance.
 pub fn arrange(command: &mut Command, result: &Path) -> Result<Option<Loan>> {
     let Some((uid, gid)) = appliance::account().filter(|_| rustix::process::geteuid().is_root())
     else {
@@ -35,7 +36,7 @@ pub fn arrange(command: &mut Command, result: &Path) -> Result<Option<Loan>> {
         .with_context(|| format!("cannot lend {} to the user zerosim", result.display()))?;
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
     unsafe { command.pre_exec(move || become_user(Uid::from_raw(uid), Gid::from_raw(gid))) };
-    // A change of user has undone this.
+    // A change of user clears the parent-death signal, so set it again.
     qemu::die_with_this_thread(command);
     Ok(Some(loan))
 }

@@ -1,4 +1,5 @@
-//! The clock's calls that add time. The numbers and layouts are those of `linux/kvm_vtime.h`.
+//! The ioctls that add time to a virtual clock. The numbers and layouts are those of
+//! `linux/kvm_vtime.h`.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
@@ -88,13 +89,15 @@ impl Charges {
     }
 }
 
-/// The target then stands still until this process and QEMU have nothing more to do.
+/// Sleeps until the target's clock reaches `target_ns`. The target then stands still until this
+/// process and QEMU have nothing more to do.
 pub fn sleep_until(clock: &TargetClock, mut target_ns: u64) -> io::Result<()> {
     loop {
         // SAFETY: the kernel reads one `u64`.
         match unsafe { call(clock, KVM_VTIME_SLEEP, &mut target_ns) } {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            // QEMU reads the disk before it starts the target, and finishes its I/O to stop it.
+            // Do not wait while the target is not running: QEMU reads the disk before it starts the
+            // target, and finishes its I/O in order to stop it.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
             result => return result,
         }

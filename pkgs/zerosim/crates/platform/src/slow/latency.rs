@@ -9,12 +9,13 @@ use zerosim_shared::chain::Chains;
 use zerosim_shared::numa;
 use zerosim_sys::cpus::Cpus;
 
-/// Each of its lines is read once, long after it was written and flushed.
+/// The size of the buffer. Each of its cache lines is read once, long after it was written and
+/// flushed.
 const BYTES: usize = 256 << 20;
 const LOADS: u32 = 1 << 18;
 const TRIES: u32 = 5;
 
-/// From these CPUs, and in this node.
+/// Measures the latency of a load, from `cpus` and to the memory of `node` if those are given.
 pub fn measure(cpus: Option<&Cpus>, node: Option<u32>) -> Result<Duration> {
     let chase = || -> io::Result<_> {
         cpus.map_or(Ok(()), Cpus::confine_this_thread)?;

@@ -1,4 +1,4 @@
-//! The platform's side: puts a price on each event, and reads what the clock has charged.
+//! Meters slow memory: puts a price on each counted event, and reads what the clock has charged.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,11 +17,11 @@ const PERF_TYPE_TRACEPOINT: u32 = 2;
 const PERF_TYPE_RAW: u32 = 4;
 const PERF_COUNT_HW_CPU_CYCLES: u64 = 0;
 
-/// Memory's latency over the L3 cache's, as Quartz has it.
+/// The ratio of memory's latency to the L3 cache's. The value is Quartz's.
 const W: u32 = 7;
 const LINE_BYTES: u64 = 64;
 
-/// What a load really takes, from the tier that is to be slow and from the other.
+/// The real latency of a load from the tier that is to be slow, and from the fast one.
 #[derive(Clone, Copy)]
 struct Real {
     slow: Duration,
@@ -46,7 +46,7 @@ impl Meter {
         Ok(Self { roles: slow.counters.iter().map(|c| c.role).collect(), dram: real.slow })
     }
 
-    /// Fails once anything has gone uncharged.
+    /// Reads what the clock has charged so far. Fails once any event has gone uncharged.
     pub fn read(&self, clock: &TargetClock) -> Result<Charged> {
         let Charges { charged_ns, epochs, error, counts, .. } = Charges::read(clock)?;
         let error = (error != 0).then(|| io::Error::from_raw_os_error(error));

@@ -12,7 +12,8 @@ pub use self::device::MAX_EVENTS;
 use self::meter::Meter;
 use crate::clock::TargetClock;
 
-/// Tells a clock what it is to add, before its VM starts.
+/// Tells a clock which delays to add, before its VM starts. Returns a meter if the target has slow
+/// memory.
 pub fn arrange(target: &Target, clock: &TargetClock) -> anyhow::Result<Option<Meter>> {
     let mut delays = Delays::default();
     let meter =

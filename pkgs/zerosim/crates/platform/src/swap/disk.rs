@@ -13,7 +13,7 @@ use zerosim_model::limits::MIN_DISK;
 use zerosim_shared::size::{MIB, Size};
 use zerosim_sys::tool::call;
 
-/// At boot, udev may not have named the disk yet.
+/// How long to wait for the disk to appear or to grow. At boot, udev may not have named it yet.
 const PATIENCE: Duration = Duration::from_secs(30);
 const PROBES: u64 = 64;
 
@@ -21,12 +21,12 @@ const PROBES: u64 = 64;
 pub enum Contents {
     Blank,
     Ours,
-    /// Something else, which the settings allow us to destroy.
+    /// The disk holds other data, which the settings allow us to destroy.
     ToWipe,
 }
 
 pub struct Disk {
-    /// As the settings have it.
+    /// The disk's path as the settings give it, which may be a link.
     name: PathBuf,
     pub device: PathBuf,
 }
@@ -96,7 +96,8 @@ impl Disk {
         call(Command::new("wipefs").arg("--all").arg(&self.device)).map(drop)
     }
 
-    /// A volume inherits this, and swap gives space back only to a disk that does not rotate.
+    /// Marks the disk as one that does not rotate. A volume on it inherits the mark, and swap gives
+    /// space back only to such a disk.
     pub fn deny_rotation(&self) -> Result<()> {
         let entry = self.sysfs();
         let whole = if entry.join("partition").exists() { entry.join("..") } else { entry };
@@ -112,7 +113,8 @@ fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-/// Headers lie near either end. Data that has none, as when it is encrypted, lies all over.
+/// Whether a disk seems to hold only zeros. It reads both ends, where headers lie, and samples the
+/// rest for data that has no header, such as encrypted data.
 fn is_blank(file: &File, size: u64) -> std::io::Result<bool> {
     let probes = (1..PROBES).map(|index| (size / PROBES * index, 4096));
     for (offset, length) in [(0, MIB), (size - MIB, MIB)].into_iter().chain(probes) {

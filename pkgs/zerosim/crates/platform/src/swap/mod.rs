@@ -1,5 +1,5 @@
-//! A platform's swap. Every page in zswap needs a slot there, so it is far larger than whatever
-//! backs it: a thin pool on a disk, or nothing at all.
+//! Sets up and grows a platform's swap. Every page in zswap needs a slot there, so swap is far
+//! larger than whatever backs it: a thin pool on a disk, or nothing at all.
 //!
 //! Linux cannot resize a swap device that is in use, so swap grows by one more device. The next
 //! boot starts again with a single one.
@@ -22,12 +22,15 @@ use zerosim_sys::tool::call;
 
 pub use self::thin::fill;
 
-/// Slots for targets of 1,024 times the platform's RAM. They take a twentieth of that RAM.
+/// The default size of swap, as a multiple of the platform's RAM. That gives slots for targets of
+/// 1,024 times the RAM, and the slots take a twentieth of it.
 const SIZE_PER_RAM: u64 = 64;
 const MAX_DEFAULT_SIZE: u64 = 2 * TIB;
-/// They then take a fifth of it.
+/// The largest size of swap, as a multiple of the platform's RAM. Its slots then take a fifth of
+/// the RAM.
 pub const MAX_SIZE_PER_RAM: u64 = 256;
-/// LVM rounds a volume up, and swap keeps a page of it. A difference below this is not growth.
+/// The least difference in size that counts as growth. Sizes are never exact, since LVM rounds a
+/// volume up and swap keeps a page of it.
 const MIN_GROWTH: u64 = 16 * MIB;
 
 const WRITEBACK: &str = "/sys/fs/cgroup/memory.zswap.writeback";
@@ -49,7 +52,7 @@ impl Device {
     }
 }
 
-/// Those in use, whoever set them up.
+/// Lists the swap devices that are in use, whoever set them up.
 pub fn devices() -> Vec<Device> {
     let table = fs::read_to_string("/proc/swaps").unwrap_or_default();
     let device = |line: &str| {
@@ -71,7 +74,8 @@ pub fn summary() -> Summary {
     }
 }
 
-/// Where udev runs, the kernel lists a volume as `/dev/dm-4`, which says less.
+/// Returns a volume's name under `/dev/mapper`, or else `device` unchanged. Where udev runs, the
+/// kernel lists a volume by a less telling name, such as `/dev/dm-4`.
 fn volume_name(device: &str) -> String {
     let name = format!("/sys/block/{}/dm/name", device.trim_start_matches("/dev/"));
     fs::read_to_string(name).map_or(device.into(), |name| format!("/dev/mapper/{}", name.trim()))
@@ -105,34 +109,36 @@ fn growth<'a>(size: u64, present: impl IntoIterator<Item = &'a Device>) -> Optio
     Some(size.saturating_sub(present) / MIB * MIB).filter(|&more| more >= MIN_GROWTH)
 }
 
-/// For an embedded platform, whose disk has just been enlarged from outside.
+/// Grows an embedded platform's swap, after its disk has been enlarged from outside.
 pub fn grow_to(path: &Path, disk_bytes: u64, size: u64) -> Result<()> {
     let (disk, in_use) = (disk::Disk::find(path)?, devices());
     disk.wait_for_size(disk_bytes)?;
     thin::grow(&disk, &in_use, growth(size, &in_use))
 }
 
-/// For an embedded platform, whose disk is new and its only one. Each check would slow every run.
+/// Sets up an embedded platform's swap. Its disk is new and its only one, so this skips most of the
+/// checks of [`start`], which would slow every run.
 pub fn start_on_blank(path: &Path, size: u64) -> Result<()> {
     let disk = disk::Disk::find(path)?;
     ensure!(disk.is_blank()?, "{} is not blank", path.display());
     thin::create(&disk, size)
 }
 
-/// Whether anything may be written to swap: from zswap, or after zswap has rejected it.
+/// Sets whether pages may be written to the swap device, either from zswap or after zswap has
+/// rejected them.
 fn allow_writeback(allow: bool) -> Result<()> {
     fs::write(WRITEBACK, u8::from(allow).to_string())
         .with_context(|| format!("cannot set {WRITEBACK}"))
 }
 
-/// The kinds of file system, partition table and the like that a device has.
+/// Lists the signatures on a device, such as those of file systems and partition tables.
 fn signatures(device: &Path) -> Result<Vec<String>> {
     let types = call(Command::new("wipefs").args(["--noheadings", "--output=TYPE"]).arg(device))?;
     Ok(types.split_whitespace().map(String::from).collect())
 }
 
-/// Swap takes the first `bytes` of the device, and gives back what it frees. It comes before any
-/// swap of the machine's own.
+/// Turns the first `bytes` of a device into swap that discards the pages it frees. Its priority
+/// puts it before any swap of the machine's own.
 fn swap_on(device: &str, bytes: u64) -> Result<()> {
     call(Command::new("mkswap").args([device, &(bytes >> 10).to_string()]))?;
     call(Command::new("swapon").args(["--discard=pages", "--priority=100", device])).map(drop)

@@ -14,7 +14,8 @@ use zerosim_sys::tool::call;
 pub const DISKS: &str = "/dev/ram";
 
 const POOL_LIMIT: &str = "/sys/module/zswap/parameters/max_pool_percent";
-/// A full pool has nowhere to spill. This leaves room for one window, and the platform itself.
+/// The most that zswap's pool may take, as a percentage of RAM. A full pool has nowhere to spill,
+/// so this leaves room for one window and for the platform itself.
 const POOL_PERCENT: &str = "50";
 
 pub fn start(in_use: usize, growth: Option<u64>) -> Result<()> {

@@ -12,21 +12,21 @@ use zerosim_sys::tool::call;
 use super::disk::{Contents, Disk};
 use super::{CANNOT_MOVE, Device, dm};
 
-/// They are called swap, swap1, swap2...
+/// The start of each swap volume's path. The volumes are called `swap`, `swap1`, `swap2` and so on.
 pub const VOLUMES: &str = "/dev/mapper/zerosim-swap";
 const POOL: &str = "zerosim-pool-tpool";
 const POOL_DEVICE: &str = "/dev/mapper/zerosim-pool-tpool";
 const CHUNK: u64 = 128 << 10;
 const METADATA_BLOCK: u64 = 4 << 10;
-/// Tells our group from another of that name.
+/// The LVM tag that tells our volume group from another of the same name.
 const TAG: &str = "zerosim-swap";
 
-/// A full pool fails a write at once, instead of stalling reclaim for a minute. Swap never reads
-/// what it has not written, so new chunks need no zeroing.
+/// The options for a new pool. When it is full, it fails a write at once instead of stalling
+/// reclaim for a minute. Swap never reads what it has not written, so new chunks need no zeroing.
 const NEW_POOL: &str = "--extents 100%FREE --chunksize 128k --zero n --errorwhenfull y \
                         --discards passdown --poolmetadataspare n";
 
-/// LVM is shown this disk and no other.
+/// Builds an `lvm` command that sees this disk and no other.
 fn lvm(disk: &Disk, line: &str) -> Command {
     let mut command = Command::new("lvm");
     command.args(line.split_whitespace()).arg("--devices").arg(&disk.device);
@@ -43,7 +43,8 @@ fn is_our_volume(name: &str) -> bool {
     name == "pool" || number.is_some_and(|number| number.bytes().all(|b| b.is_ascii_digit()))
 }
 
-/// What a disk with an LVM label holds that is not ours, if anything.
+/// Describes what a disk with an LVM label holds that is not ours, or returns `None` if it is all
+/// ours.
 pub fn foreign_contents(disk: &Disk) -> Result<Option<String>> {
     let group = call(lvm(disk, "pvs --noheadings -o vg_name,vg_tags,pv_count").arg(&disk.device))?;
     Ok(match group.split_whitespace().collect::<Vec<_>>()[..] {
@@ -59,7 +60,7 @@ pub fn foreign_contents(disk: &Disk) -> Result<Option<String>> {
 /// Sets up a pool and one volume on a disk with no group.
 pub fn create(disk: &Disk, bytes: u64) -> Result<()> {
     disk.deny_rotation()?;
-    // Only we activate it, as that has to follow the line above.
+    // Turn automatic activation off, since the group must not be activated before `deny_rotation`.
     let line = format!("vgcreate --addtag {TAG} --setautoactivation n zerosim");
     call(lvm(disk, &line).arg(&disk.device))?;
     add_volume(disk, "", bytes, NEW_POOL)
@@ -85,7 +86,8 @@ pub fn start(
     }
 }
 
-/// With a second group of our name, its owner could no longer address the first.
+/// Fails if another disk has somebody else's volume group called `zerosim`. If we made a second
+/// group of that name, its owner could no longer address the first.
 fn check_name_is_free(disk: &Disk) -> Result<()> {
     let line = "pvs --noheadings --select vg_name=zerosim -o pv_name,vg_tags";
     for row in call(Command::new("lvm").args(line.split(' ')))?.lines() {
@@ -100,8 +102,8 @@ fn check_name_is_free(disk: &Disk) -> Result<()> {
     Ok(())
 }
 
-/// Swap holds nothing from one boot to the next. So the pool is made anew, and it does not matter
-/// what a power cut has done to the old one.
+/// Replaces the pool of an earlier boot with a new one. Swap holds nothing from one boot to the
+/// next, so it does not matter what a power cut has done to the old pool.
 fn renew(disk: &Disk, bytes: u64) -> Result<()> {
     disk.deny_rotation()?;
     call(&mut lvm(disk, "lvremove --yes --force --force zerosim"))?;
@@ -109,7 +111,7 @@ fn renew(disk: &Disk, bytes: u64) -> Result<()> {
     add_volume(disk, "", bytes, NEW_POOL)
 }
 
-/// Takes whatever the disk has gained, and adds a volume for `growth`.
+/// Extends the pool over any space that the disk has gained, and adds a volume of `growth` bytes.
 pub fn grow(disk: &Disk, in_use: &[Device], growth: Option<u64>) -> Result<()> {
     call(lvm(disk, "pvresize").arg(&disk.device))?;
     if call(&mut lvm(disk, "vgs --noheadings -o vg_free_count zerosim"))?.trim() != "0" {
@@ -127,7 +129,8 @@ fn add_volume(disk: &Disk, suffix: &str, bytes: u64, pool_options: &str) -> Resu
     super::swap_on(&format!("{VOLUMES}{suffix}"), bytes)
 }
 
-/// None if there is no pool. Only root may ask the kernel; the rest get the monitor's word.
+/// Returns how full the thin pool is, or `None` if there is no pool. Only root may ask the kernel,
+/// so other users read the file that the monitor publishes.
 pub fn fill() -> Option<Fill> {
     if !Path::new(POOL_DEVICE).exists() {
         return None;
@@ -138,11 +141,11 @@ pub fn fill() -> Option<Fill> {
     parse_fill(&dm::status(POOL).ok()?)
 }
 
-/// The fields are in Linux's thin-provisioning.rst.
+/// Parses the pool's status line, whose fields are described in Linux's thin-provisioning.rst.
 fn parse_fill(status: &str) -> Option<Fill> {
     let fields: Vec<_> = status.split_whitespace().collect();
     if matches!(fields[..], ["Fail" | "Error"]) {
-        // Its size is unknown, and any will do to show that none of it is left.
+        // A failed pool does not report its size. Any size will do to show that none of it is left.
         return Some(Fill { exhausted: true, data_bytes: CHUNK, ..Fill::default() });
     }
     let part = |index: usize, block: u64| {

@@ -15,7 +15,8 @@ use zerosim_model::slow::disk::SlowDisk;
 use super::device;
 use crate::clock::TargetClock;
 
-/// Transfers take turns on one channel, and latencies overlap. So answers keep their order.
+/// Works out when each request is due. Transfers take turns on one channel and latencies overlap,
+/// so answers keep their order.
 struct Schedule {
     disk: SlowDisk,
     channel_free_ns: u64,
@@ -30,7 +31,8 @@ impl Schedule {
     }
 }
 
-/// Gives QEMU's end. If we fail, the socket closes and the target gets I/O errors.
+/// Serves `file` as a slow disk, and returns QEMU's end of the socket. If the server fails, the
+/// socket closes and the target gets I/O errors.
 pub fn serve(disk: SlowDisk, file: File, clock: Arc<TargetClock>) -> io::Result<UnixStream> {
     let (mut requests, qemu) = UnixStream::pair()?;
     nbd::greet(&mut requests, file.metadata()?.len())?;

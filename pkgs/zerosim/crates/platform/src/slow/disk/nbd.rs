@@ -1,5 +1,5 @@
-//! The least of the NBD protocol that QEMU takes. The crates for it answer each request before they
-//! read the next, which would leave a disk no queue.
+//! A minimal NBD server for QEMU. The existing crates answer each request before they read the
+//! next, which would leave the disk with no queue.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -12,7 +12,7 @@ const HAS_FLAGS: u32 = 1 << 0;
 const SEND_TRIM: u32 = 1 << 5;
 const REQUEST_MAGIC: u32 = 0x2560_9513;
 const REPLY_MAGIC: u32 = 0x6744_6698;
-/// The protocol's own limit.
+/// The most bytes that the protocol lets one request move.
 const MAX_PAYLOAD: u32 = 32 << 20;
 
 const READ: u16 = 0;
@@ -45,7 +45,7 @@ fn take<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
 }
 
 impl Request {
-    /// None once the client has said goodbye.
+    /// Reads the next request, or returns `None` if the client asks to disconnect.
     pub fn read(client: &mut impl Read) -> io::Result<Option<Self>> {
         let header = &mut &take::<28>(client)?[..];
         let (magic, _flags) = (u32::from_be_bytes(take(header)?), take::<2>(header)?);
@@ -75,7 +75,8 @@ impl Request {
             READ => file.read_exact_at(&mut self.data, self.offset).map(|()| self.data),
             WRITE => file.write_all_at(&self.data, self.offset).map(|()| Vec::new()),
             TRIM => {
-                // Only a hint, which not every file system takes.
+                // A trim is only a hint, and not every file system can punch holes, so ignore
+                // errors.
                 let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
                 let _ = fallocate(file, hole, self.offset, self.length.into());
                 Ok(Vec::new())
