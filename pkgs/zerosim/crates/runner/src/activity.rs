@@ -1,4 +1,4 @@
-//! Tells what a target is doing. docs/operating.md has the rules.
+//! Works out what a target is doing, such as booting or thrashing. docs/operating.md has the rules.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use zerosim_model::protocol::Sample;
 
-/// Of target time. The agent's pulse comes every second.
+/// A target counts as hung after this many seconds of target time with no sign of life. The agent's
+/// pulse normally comes every second.
 const SILENCE_S: f64 = 20.0;
-/// Of wall time, in which the target's clock has not moved.
+/// A target also counts as hung if its clock stands still for this much wall time.
 const STANDSTILL: Duration = Duration::from_secs(30);
-/// Of wall time, over which rates are taken.
+/// The wall time over which the rate of refaults is measured.
 const SPAN: Duration = Duration::from_secs(10);
 const THRASHING_REFAULTS_PER_S: f64 = 200.0;
 
@@ -36,11 +37,11 @@ impl std::fmt::Display for Activity {
 
 #[derive(Default)]
 pub struct Vitals {
-    /// With the wall time at which each came.
+    /// The recent samples, each with the wall time at which it came.
     recent: VecDeque<(Duration, Sample)>,
-    /// What the last pulse said. There is none during boot.
+    /// Whether the last pulse said that the target is idle. It is `None` during the boot.
     idle: Option<bool>,
-    /// The target time of the last sign of life. None if one has come since the last sample.
+    /// The target time of the last sign of life, or `None` if one has come since the last sample.
     alive_s: Option<f64>,
     clock_moved: Duration,
 }
@@ -50,7 +51,8 @@ impl Vitals {
         (self.idle, self.alive_s) = (Some(idle), None);
     }
 
-    /// A kernel that has locked up may go on saying so. That counts only while it boots.
+    /// Notes output on the console. It is a sign of life only during the boot, since a kernel that
+    /// has locked up may go on saying so.
     pub fn console(&mut self) {
         if self.idle.is_none() {
             self.alive_s = None;
@@ -65,7 +67,8 @@ impl Vitals {
         is_debugged: bool,
     ) -> Activity {
         let last = self.recent.back().map(|(_, last)| last.clone()).unwrap_or_default();
-        // Linux says nothing while it sets up terabytes.
+        // Filling memory counts like console output, since Linux is silent while it sets up
+        // terabytes.
         if filled(sample) > filled(&last) {
             self.console();
         }
@@ -96,14 +99,15 @@ impl Vitals {
         let (start, then) = &self.recent[0];
         let seconds = (wall - *start).max(SPAN).as_secs_f64();
         let rate = now.refaults.saturating_sub(then.refaults) as f64 / seconds;
-        // The host clock hides nothing.
+        // The host clock hides no time, so there the rate alone decides.
         let is_held_up =
             now.hidden_s == 0.0 || now.hidden_s - then.hidden_s >= now.target_s - then.target_s;
         rate > THRASHING_REFAULTS_PER_S && is_held_up
     }
 }
 
-/// Grows as a target fills its memory. With no guard, only the whole platform's figure is known.
+/// Returns a number that grows as a target fills its memory. With no guard, only the whole
+/// platform's figure is known.
 fn filled(sample: &Sample) -> u64 {
     let own = sample.standing.as_ref().map(|standing| standing.holdings.data());
     own.unwrap_or(sample.memory.evicted_extents)
@@ -113,7 +117,8 @@ fn filled(sample: &Sample) -> u64 {
 mod tests {
     use super::*;
 
-    /// After a minute in which each second brings this much, and a pulse if `idle` is given.
+    /// Returns the activity after a minute in which each second brings `target_s` of target time,
+    /// `refaults` refaults, and a pulse if `idle` is given.
     fn after_a_minute(target_s: f64, refaults: u64, idle: Option<bool>, gdb: bool) -> Activity {
         let mut vitals = Vitals::default();
         vitals.pulse(false);
@@ -133,7 +138,8 @@ mod tests {
         for (target_s, refaults, idle, gdb, expected) in [
             (0.9, 0, Some(false), false, Activity::Running),
             (0.9, 0, Some(true), false, Activity::Idle),
-            // Slow, but not for want of its own pages; and refaulting, but hardly slowed.
+            // The first target is slow but does not refault. The second refaults but is hardly
+            // slowed.
             (0.01, 0, None, false, Activity::Running),
             (0.9, 1000, Some(false), false, Activity::Running),
             (0.01, 1000, None, false, Activity::Thrashing),

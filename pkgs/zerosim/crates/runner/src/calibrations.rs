@@ -1,4 +1,5 @@
-//! Where calibrations are kept: one for each engine, and an appliance's for all its users.
+//! Stores and finds calibrations. A user has one for each engine, and an appliance has one that all
+//! its users share.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -22,7 +23,7 @@ struct Stored {
     calibration: Calibration,
 }
 
-/// The one to write first.
+/// Returns the files that may hold an engine's calibration. A new one is written to the first.
 fn paths(engine: Engine) -> Vec<PathBuf> {
     let is_shared = engine == Engine::Host && appliance::is_this_machine();
     let is_ours = is_shared && rustix::process::geteuid().is_root();
@@ -41,7 +42,7 @@ fn read(path: &Path) -> Result<Option<Calibration>> {
     Ok(Some(stored.calibration))
 }
 
-/// The one that holds for this platform, if any does.
+/// Finds the stored calibration that matches this platform's fingerprint, if there is one.
 pub fn find(engine: Engine, fingerprint: &str) -> Result<Option<Calibration>> {
     for path in paths(engine) {
         let found = read(&path)
@@ -57,7 +58,8 @@ pub fn credit(engine: Engine, fingerprint: &str) -> Result<u64> {
     Ok(find(engine, fingerprint)?.map_or(0, |found| found.credit_cycles))
 }
 
-/// Where a new one goes. Its folder is made now, so that a failure comes before the work.
+/// Returns the path for a new calibration. Its folder is made now, so that a failure comes before
+/// the measuring.
 pub fn prepare(engine: Engine) -> Result<PathBuf> {
     let path =
         paths(engine).into_iter().next().context("neither XDG_STATE_HOME nor HOME is set")?;

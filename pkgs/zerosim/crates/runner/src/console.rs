@@ -4,29 +4,32 @@ use zerosim_model::text::tame;
 
 pub const PANIC: &str = "Kernel panic - not syncing: ";
 pub const MAX_TRACE_LINES: usize = 80;
-/// What starts Linux's report of the fault behind a panic.
+/// The phrases that start Linux's report of a fault.
 pub const FAULTS: [&str; 4] = ["BUG: ", "kernel BUG at ", "general protection fault", "Oops: "];
-/// Ends that report. Only an oops that is the panic's cause has this just before the panic.
+/// The reasons that a panic gives when an oops has caused it. With any other reason, an earlier
+/// oops is not part of the panic's report.
 const FATAL: [&str; 3] = ["Fatal exception", "Attempted to kill", "Aiee"];
 
-/// The report of a panic, from the fault that led to it, without registers and stale frames.
+/// Extracts the report of a panic from the console, starting at the fault that led to it. Registers
+/// and stale frames are left out.
 pub fn trace(console: &str) -> Option<String> {
     let lines: Vec<_> = console.lines().map(|line| split_time(line).1).collect();
     let panic = lines.iter().position(|line| line.contains(PANIC))?;
     let is_fault = |line: &&str| FAULTS.iter().any(|fault| line.contains(fault));
     let mut start = panic;
     if FATAL.iter().any(|reason| lines[panic].contains(reason)) {
-        // A report has up to three such lines, close together.
+        // One report has up to three headlines, close together. Start at the first.
         let last = lines[..panic].iter().rposition(is_fault).unwrap_or(panic);
         start = (last.saturating_sub(8)..last).find(|&at| is_fault(&lines[at])).unwrap_or(last);
     }
-    // After a quiet boot, a panic prints the whole log again.
+    // Stop where the log starts over: after a quiet boot, a panic prints all of it again.
     let report = lines[start..].iter().take_while(|line| !line.starts_with("Linux version "));
     let kept = report.filter(|line| !is_noise(line)).take(MAX_TRACE_LINES);
     Some(tame(&kept.copied().collect::<Vec<_>>().join("\n")))
 }
 
-/// A line of the console, without its time and, with `CONFIG_PRINTK_CALLER`, its task.
+/// Splits a line of the console into its time and its text. The task that `CONFIG_PRINTK_CALLER`
+/// adds is dropped.
 pub fn split_time(line: &str) -> (Option<f64>, &str) {
     let Some((prefix, rest)) = line.strip_prefix('[').and_then(|line| line.split_once("] ")) else {
         return (None, line);
@@ -35,7 +38,7 @@ pub fn split_time(line: &str) -> (Option<f64>, &str) {
     (time.filter(|time| time.is_finite()), rest)
 }
 
-/// Registers, and what else makes a trace long and says little.
+/// Whether a line makes a trace longer and says little, as registers and stale frames do.
 pub fn is_noise(line: &str) -> bool {
     let label = line.split_once(':').map_or("", |(label, _)| label);
     let is_register = (2..=4).contains(&label.len())
@@ -44,7 +47,7 @@ pub fn is_noise(line: &str) -> bool {
     is_register || ["Code:", " ? ", "Modules linked in"].iter().any(|start| line.starts_with(start))
 }
 
-/// The rest of the first line that holds `marker`.
+/// Returns the text after `marker` in the first line that holds it.
 pub fn after<'a>(log: &'a str, marker: &str) -> Option<&'a str> {
     log.lines().find_map(|line| Some(line.split_once(marker)?.1.trim()))
 }

@@ -18,18 +18,20 @@ use zerosim_model::spec::RunSpec;
 use zerosim_shared::size::MIB;
 use zerosim_sys::install::Install;
 
-/// A larger input goes by its size and time, since reading it could take longer than the run.
+/// The largest input that is read for its digest. A larger one is identified by its size and
+/// modification time, since reading it could take longer than the run.
 const MAX_READ: u64 = 256 * MIB;
 const MAX_SCRIPT: u64 = MIB;
 const MAX_INPUTS: usize = 1000;
-/// Starts the name of an input that is a program on `PATH`.
+/// The prefix on the name of an input that is a program found on `PATH`.
 const ON_PATH: &str = "$PATH/";
 /// A file with one of these extensions is a program even if it is not executable.
 const SCRIPTS: [&str; 9] = ["awk", "bash", "bt", "js", "lua", "pl", "py", "rb", "sh"];
-/// A target has its own of these.
+/// The folders of which a target has its own, so that our files there are not its inputs.
 const NOT_OURS: [&str; 4] = ["/dev", "/proc", "/sys", "/run/0sim"];
 
-/// Names something that differs. On another machine, only what `spec` give a path to counts.
+/// Returns the name of a file whose digest differs between `new` and `old`, if any does. On another
+/// machine (`is_elsewhere`), only the files that the run names by a path count.
 pub fn changed(new: &Digests, old: &Digests, spec: &RunSpec, is_elsewhere: bool) -> Option<String> {
     let has_path = spec.command.first().is_some_and(|word| word.as_encoded_bytes().contains(&b'/'));
     let own_kernel = spec.kernel.is_some();
@@ -64,9 +66,9 @@ struct Input {
     is_program: bool,
 }
 
-/// Reads each file once, however many runs of a sweep name it.
+/// Takes the digests of runs. It reads each file once, however many runs of a sweep name it.
 pub struct Digester {
-    /// Where relative paths start.
+    /// The folder that relative paths start from.
     folder: PathBuf,
     guest: PathBuf,
     found: HashMap<String, Option<Input>>,
@@ -99,7 +101,7 @@ impl Digester {
         self.digests.entry(path.into()).or_insert_with(|| read(path).ok()).clone()
     }
 
-    /// As the target will find it.
+    /// Finds the program that the run starts, in the same way as the target will.
     fn program(&self, spec: &RunSpec) -> Option<PathBuf> {
         if spec.workload.is_some() {
             return Some(self.guest.join("libexec/0sim-workload"));
@@ -122,7 +124,8 @@ impl Digester {
         let given: Vec<_> = given.chain(policies.map(|(_, path)| path.trim().into())).collect();
         let mut inputs: Vec<_> = given.iter().filter_map(|name| self.find(name)).collect();
 
-        // A file in a share may be one that the command writes.
+        // A file in a share may be one that the command writes, so it counts only if it is a
+        // program.
         let shares =
             spec.share.iter().filter_map(|share| self.folder.join(share).canonicalize().ok());
         let shares: Vec<_> = shares.collect();
@@ -163,14 +166,15 @@ impl Digester {
     }
 }
 
-/// All that might be a file's name in an argument, which may be a line for a shell.
+/// Splits an argument, which may be a line for a shell, into every word that might name a file.
 fn words(text: &str) -> BTreeSet<String> {
     let bare = text.split(|c: char| c.is_whitespace() || ";&|<>()`'\"=".contains(c));
     let words = bare.chain([text]).map(Into::into).chain(shlex::Shlex::new(text));
     words.filter(|word: &String| (1..libc::PATH_MAX as usize).contains(&word.len())).collect()
 }
 
-/// Those of a script of the user's own.
+/// Returns the words of an input that is one of the user's own scripts. Other files have none, and
+/// nor do scripts found on `PATH`.
 fn script_words(input: &Input) -> BTreeSet<String> {
     let read = || {
         let mut file = File::open(&input.real)?.take(MAX_SCRIPT);
@@ -196,8 +200,8 @@ fn of_input(path: &Path) -> io::Result<String> {
     }
 }
 
-/// Of every module under a `lib/modules/RELEASE`, with its name. `build` and `source` there are
-/// links to folders, and are not followed.
+/// Takes one digest of the names and contents of all modules under a `lib/modules/RELEASE`. `build`
+/// and `source` there are links to folders, and are not followed.
 fn of_modules(top: &Path) -> io::Result<String> {
     let (mut folders, mut modules) = (vec![top.to_owned()], BTreeSet::new());
     while let Some(folder) = folders.pop() {

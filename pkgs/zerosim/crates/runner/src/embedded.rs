@@ -1,4 +1,5 @@
-//! What it takes to boot an embedded platform, for one run or to last.
+//! Prepares what an embedded platform needs to boot, whether it is for one run or is to last, and
+//! explains why one has died.
 
 use std::fs::File;
 use std::os::fd::{OwnedFd, RawFd};
@@ -18,9 +19,11 @@ use zerosim_sys::tool::signal_name;
 
 use crate::console::{PANIC, after};
 
-/// QEMU does not know of it, and so keeps it open until it ends.
+/// The descriptor of a lasting platform's lock. QEMU does not know of it, and so keeps it open
+/// until it ends.
 const LOCK_FD: RawFd = 110;
-/// A process closes its sockets a moment before it can be waited for.
+/// How long to wait for QEMU to exit. A process closes its sockets a moment before it can be waited
+/// for.
 const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +46,7 @@ impl Parts {
         qemu::locate()?;
         install.platform_kernel()?;
         install.platform_root()?;
-        // It has no name, so its space comes back however the platform ends.
+        // The disk's file has no name, so its space comes back however the platform ends.
         let folder = machine::scratch_dir();
         let disk = tempfile::tempfile_in(&folder)
             .and_then(|disk| disk.set_len(swap.disk).map(|()| disk))
@@ -55,14 +58,16 @@ impl Parts {
         command_line(&self.platform, self.swap, &self.install, shared, network)
     }
 
-    /// A folder to share and a log, for a platform that has no result to keep them in.
+    /// Creates a temporary folder to share and a log, for a platform that has no result to keep
+    /// them in.
     pub fn scratch_files(&self) -> Result<(TempDir, File), BootError> {
         let folder = machine::scratch_dir();
         let make = || Ok((tempfile::tempdir_in(&folder)?, tempfile::tempfile_in(&folder)?));
         make().map_err(|error| BootError::NoScratch(folder, error))
     }
 
-    /// Gives QEMU's command its files and its cores.
+    /// Passes the socket, log, disk and lock to QEMU's command, and confines it to the chosen
+    /// cores.
     pub fn hand_over(
         self,
         command: &mut Command,
@@ -81,7 +86,7 @@ impl Parts {
     }
 }
 
-/// How a platform's QEMU has ended, unless it still runs.
+/// Waits briefly for a platform's QEMU to exit. Returns its status, or `None` if it still runs.
 pub fn await_exit(qemu: &mut Child) -> Option<ExitStatus> {
     let start = Instant::now();
     loop {
@@ -92,7 +97,7 @@ pub fn await_exit(qemu: &mut Child) -> Option<ExitStatus> {
     }
 }
 
-/// Why a platform went away without a word, going by its QEMU's end and by its log.
+/// Explains why a platform has gone away unexpectedly, from its QEMU's exit status and its log.
 pub fn cause_of_death(qemu: Option<ExitStatus>, log: &str) -> String {
     let clues = ["0sim: ", "qemu-system-x86_64: ", PANIC];
     let said = clues.iter().find_map(|clue| after(log, clue));

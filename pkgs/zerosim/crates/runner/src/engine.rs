@@ -10,10 +10,12 @@ use zerosim_sys::machine::{self, Machine};
 use zerosim_sys::qemu::Version;
 
 pub const HUGE_PAGE: u64 = 2 * MIB;
-/// A target's `struct page` array is a 64th of it, and its page tables and data come on top.
+/// The bytes of target that each byte of swap is sized for. A target's `struct page` array takes a
+/// 64th of its size, and its page tables and data come on top.
 pub const TARGET_PER_SWAP: u64 = 16;
 const MIN_SWAP: u64 = 16 * GIB;
-/// A lasting platform has slots for targets of this many times its RAM, times [`TARGET_PER_SWAP`].
+/// A lasting platform's swap is at least this multiple of its RAM. That is enough for targets of
+/// [`TARGET_PER_SWAP`] times as much again.
 const LASTING_SWAP_PER_RAM: u64 = 32;
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +34,7 @@ pub enum EngineError {
     NotEmbedded,
 }
 
-/// The platform for a target of this size.
+/// Chooses and sizes the platform for one target.
 pub fn for_target(
     spec: &PlatformSpec,
     machine: &Machine,
@@ -45,7 +47,8 @@ pub fn for_target(
     }
 }
 
-/// One for targets yet to come, of which the first has this size.
+/// Chooses and sizes a lasting platform, with room for later targets. `target_memory` is the size
+/// of its first.
 pub fn lasting(
     name: &str,
     spec: &PlatformSpec,
@@ -65,7 +68,7 @@ pub fn lasting(
     Ok(Platform { name: Some(name.into()), ..platform })
 }
 
-/// With the sizes that a platform would really get.
+/// Returns `spec` with its sizes rounded up to those that a platform would really get.
 pub fn rounded(spec: &PlatformSpec) -> PlatformSpec {
     PlatformSpec {
         platform_memory: spec.platform_memory.map(|size| Size(size.0.next_multiple_of(HUGE_PAGE))),
@@ -139,7 +142,7 @@ fn check_emulator(machine: &Machine) -> Result<(), EngineError> {
     old.map_or(Ok(()), |version| Err(EngineError::OldEmulator(version)))
 }
 
-/// This machine's resources, with the CPU that the engine shows.
+/// Describes a platform with all of this machine's resources, and the CPU that the engine shows.
 fn bare(engine: Engine, machine: &Machine) -> Platform {
     let cores = (!engine.is_emulated()).then(|| (machine.cores)(None));
     let confined_to = cores.as_ref().and_then(|cores| cores.confined_to.as_ref());
@@ -168,7 +171,8 @@ pub fn choose(
         usable.clone().map(|()| engine).map_err(|reason| EngineError::Unusable(engine, reason))
     };
     match spec.engine {
-        // Whoever has an appliance wants to hear why it does not work, not to wait for an emulator.
+        // On an appliance, report why the host engine does not work, and do not fall back to an
+        // emulator.
         EngineChoice::Auto if (machine.host.is_ok() || machine.is_appliance) && !embedded => {
             require(Engine::Host, &machine.host)
         }
@@ -182,7 +186,8 @@ pub fn choose(
     }
 }
 
-/// Only an emulator can have fewer address bits than this machine.
+/// Whether `--engine auto` may choose `kvm`. It may not if `--platform-address-bits` is given,
+/// since only an emulator can follow that.
 fn may_use_kvm(spec: &PlatformSpec, machine: &Machine) -> bool {
     machine.nested_kvm.is_ok()
         && !matches!(machine.kvm_trial, Some(Err(_)))

@@ -1,4 +1,4 @@
-//! One run, on the user's machine.
+//! Carries out one run, on the user's machine.
 //!
 //! The `preflight` turns a spec into settings, for which it chooses an `engine` and inspects the
 //! `kernel`. `run` then reaches a platform, which is this machine, an `embedded` one or a `lasting`

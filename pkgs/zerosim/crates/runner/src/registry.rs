@@ -30,7 +30,8 @@ const SOCKET: &str = "socket";
 /// How many detached runs are still shown after they have ended.
 const ENDED_KEPT: usize = 10;
 
-/// A run may outlive an upgrade of its readers, so a new field needs a default.
+/// A run's description in the registry. Its readers may be upgraded while the run goes on, so a new
+/// field needs a default.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Entry {
@@ -39,21 +40,21 @@ pub struct Entry {
     pub booted: bool,
     pub activity: Option<Activity>,
     pub paused: Option<Gauge>,
-    /// The tightest of its budgets, if that is low.
+    /// The run's tightest budget, if that is low.
     pub low: Option<Gauge>,
     pub detached: bool,
-    /// Whether the appliance lists it.
+    /// Whether the run is in the appliance's shared registry.
     pub shared: bool,
-    /// The lasting platform that it is on.
+    /// The name of the lasting platform that the run is on, if any.
     pub platform: Option<String>,
     pub memory_bytes: u64,
     pub touched_bytes: u64,
     pub target_s: f64,
     pub hidden_s: f64,
     pub result: String,
-    /// The same, if that is not UTF-8.
+    /// The exact path of the result, which is set only if it is not UTF-8.
     pub result_bytes: Option<OsString>,
-    /// The settings that it started with, if it is a declared target.
+    /// The settings that the run started with, if it is a declared target.
     pub declared: Option<declared::Target>,
 }
 
@@ -104,7 +105,8 @@ impl Registration {
         Ok(listener)
     }
 
-    /// A registration that is out of date is no reason to end a run.
+    /// Publishes the entry again. Errors are ignored, since a registration that is out of date is
+    /// no reason to end a run.
     pub fn update(&self) {
         self.folders.iter().for_each(|(folder, _)| drop(self.publish(folder.path())));
     }
@@ -132,7 +134,7 @@ impl Registered {
         files::connect(&files::find_socket(&self.folder, SOCKET)?)
     }
 
-    /// By then its result is written, and its processes are gone.
+    /// Waits for the run to end. By then its result is written, and its processes are gone.
     pub fn wait_for_end(&self) -> io::Result<()> {
         files::wait_for_unlock(&self.folder)
     }
@@ -142,15 +144,16 @@ impl Registered {
     }
 }
 
-/// All that the user can see, by name.
+/// All the runs that the user can see. The live ones are sorted by name.
 pub struct Runs {
     pub live: Vec<Registered>,
-    /// The user's latest detached ones.
+    /// The user's latest detached runs that have ended, newest first.
     pub ended: Vec<Entry>,
 }
 
 impl Runs {
-    /// Also finishes the results of the user's runs that could not.
+    /// Reads the registries. It also finishes the results of the user's runs that died, and removes
+    /// stale registrations.
     pub fn read() -> Self {
         let personal = personal_dir().and_then(|parent| read_all(&parent)).unwrap_or_default();
         let (mut live, mut dead): (Vec<_>, Vec<_>) = personal.into_iter().partition(|l| l.is_live);
@@ -175,13 +178,14 @@ impl Runs {
     }
 }
 
-/// The appliance's live runs, by name.
+/// Lists the appliance's live runs, sorted by name.
 pub fn shared() -> io::Result<Vec<Entry>> {
     let live = with_unique_names(live_in(Path::new(REGISTRY_DIR))?);
     Ok(live.into_iter().map(|listed| listed.entry).collect())
 }
 
-/// Removes what killed runs have left, if the caller may.
+/// Lists the live runs in one registry. It removes what killed runs have left there, if the caller
+/// may.
 fn live_in(parent: &Path) -> io::Result<Vec<Registered>> {
     let (live, dead): (_, Vec<_>) = read_all(parent)?.into_iter().partition(|l| l.is_live);
     dead.iter().for_each(Registered::remove);
@@ -208,7 +212,8 @@ fn read_all(parent: &Path) -> io::Result<Vec<Registered>> {
 
 fn read(path: PathBuf) -> Option<Registered> {
     let folder = files::open_folder(&path).ok()?;
-    // The file comes after the lock, so a folder that has it and is not locked is dead.
+    // A run takes its lock before it writes this file, so a folder that has the file and is not
+    // locked is dead.
     let mut entry: Entry = files::read_untrusted(&folder, FILE)?;
     let owner = folder.metadata().ok()?.uid();
     if appliance::account().is_some_and(|(zerosim, _)| owner != zerosim) {

@@ -11,13 +11,15 @@ pub enum Request {
     Stop,
     Resume,
     Kernel,
-    /// Once granted, the socket carries `ToJob` and `FromJob`.
+    /// Runs a command in the target. Once that is granted, the socket carries `ToJob` and
+    /// `FromJob`.
     Exec(Command),
-    /// Once granted, it carries gdb's remote protocol.
+    /// Attaches a debugger. Once that is granted, the socket carries gdb's remote protocol.
     Gdb,
 }
 
-/// It gets the environment that the target was started with: a run may be another user's.
+/// A command to run in a target. It gets the environment that the target was started with, and not
+/// the caller's, since the run may be another user's.
 #[derive(Serialize, Deserialize)]
 pub struct Command {
     pub argv: Vec<OsString>,

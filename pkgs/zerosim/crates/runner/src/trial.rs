@@ -21,16 +21,18 @@ use crate::embedded::BootError;
 use crate::engine::{self, EngineError};
 use crate::visit::Visit;
 
-/// For the platform's boot, and again for its guest. Together they take seconds where they work.
+/// How long to wait for the platform's boot, and again for its guest. Where nested KVM works, both
+/// take only seconds.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// This machine, with a trial made if `spec` would rely on the `kvm` engine untried.
+/// Probes this machine, and makes a trial if `--engine auto` would choose `kvm` and none has been
+/// made yet.
 pub fn probe(spec: &PlatformSpec) -> Result<Machine> {
     let machine = Machine::probe()?;
     if machine.kvm_trial.is_some() { Ok(machine) } else { try_if_chosen(spec, machine, remembered) }
 }
 
-/// The same, whatever has been found before.
+/// Does the same as [`probe`], but ignores the outcome of any earlier trial.
 pub fn probe_again(spec: &PlatformSpec) -> Result<Machine> {
     try_if_chosen(spec, Machine { kvm_trial: None, ..Machine::probe()? }, || None)
 }
@@ -57,7 +59,7 @@ fn try_if_chosen(
     if let Err(reason) = &outcome {
         say!("0sim: {}", explain(reason));
     }
-    // Without a place to keep it, the next command only has to try again.
+    // If the outcome cannot be stored, the next command only has to try again.
     let _ = turn.and_then(|turn| turn.remember(&outcome));
     Ok(Machine { kvm_trial: Some(outcome), ..machine })
 }

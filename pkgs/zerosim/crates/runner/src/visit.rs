@@ -15,7 +15,7 @@ use zerosim_sys::install::Install;
 
 use crate::embedded::{self, Parts};
 
-/// Dropping it ends the platform.
+/// A running platform and its one session. Dropping this ends the platform.
 pub struct Visit {
     /// What the platform has said of itself.
     pub facts: Facts,
@@ -27,7 +27,7 @@ pub struct Visit {
 }
 
 impl Visit {
-    /// The platform gets `patience` to boot, and as much again to answer.
+    /// Boots the platform. It gets `patience` to boot, and as much again to answer each request.
     pub fn start(platform: &Platform, patience: Duration) -> Result<Self> {
         let swap = platform.swap.context("the platform is not an embedded one")?;
         let parts = Parts::gather(platform, swap, Install::locate()?)?;
@@ -37,7 +37,8 @@ impl Visit {
         let mut command = parts.command_line(shared.path(), false)?.command();
         parts.hand_over(&mut command, far_end.into(), &log, None)?;
         let qemu = command.spawn().context("cannot start QEMU")?;
-        // It holds the far end, which has to close if QEMU ends.
+        // The command holds a copy of the far end, which would keep us from noticing that QEMU has
+        // ended.
         drop(command);
 
         let facts = Facts::default();

@@ -1,4 +1,5 @@
-//! The appliance's settings file: its swap, and the targets that it runs as services.
+//! Reads the appliance's settings file, which describes its swap and the targets that it runs as
+//! services.
 
 mod swap;
 mod target;
@@ -23,7 +24,7 @@ pub struct Declared {
 }
 
 impl Declared {
-    /// Checks all that does not depend on the machine.
+    /// Reads the settings file, and checks all that does not depend on the machine.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, BadFile> {
         let path = path.as_ref();
         let declared = toml_file::read_text(path).and_then(|text| Self::parse(&text));

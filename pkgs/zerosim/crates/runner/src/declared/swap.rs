@@ -9,7 +9,7 @@ use zerosim_shared::size::{Size, TIB};
 
 use super::value;
 
-/// Names that stay with a disk across boots, and when it is wiped.
+/// The folders under `/dev/disk` whose names stay with a disk across boots, and when it is wiped.
 const STABLE_FOLDERS: [&str; 4] = ["by-id", "by-path", "by-partuuid", "by-partlabel"];
 
 #[derive(Debug, Default, PartialEq)]

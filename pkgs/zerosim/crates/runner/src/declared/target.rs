@@ -14,12 +14,13 @@ use zerosim_model::spec::{self, EngineChoice, RunSpec};
 use super::value;
 use crate::preflight;
 
-/// Its unit has its own of these, which are deleted when it ends.
+/// The folders of which a target's unit has private copies, which are deleted when it ends.
 const PRIVATE: [&str; 2] = ["/tmp", "/var/tmp"];
 const OWN_KEYS: [&str; 3] = ["directory", "environment", "autostart"];
 static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::of(Place::DeclaredTarget));
 
-/// A target's registration has this too, and is read by later releases while the target runs.
+/// The settings of a declared target. They are also stored in its registration, which later
+/// releases may read while the target runs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Target {
@@ -46,12 +47,13 @@ impl Target {
         let spec = target.to_spec(name).map_err(|error| target.bad_value().unwrap_or(error))?;
         let limit = limits::target_memory_anywhere();
         limit.check_size("a target", spec.memory.0, limits::MIN_TARGET)?;
-        // A file that one target lacks must not keep swap, or any other target, from starting.
+        // Check the options but not their files: a file that one target lacks must not keep swap,
+        // or any other target, from starting.
         preflight::check_options(&spec)?;
         Ok(target)
     }
 
-    /// The first option that is wrong by itself, with its place.
+    /// Returns the error of the first option that is invalid by itself, naming its key and value.
     fn bad_value(&self) -> Option<Error> {
         self.options.iter().find_map(|(key, value)| {
             let args = KEYS.find(key, &[]).and_then(|key| arguments(key, value));
@@ -115,7 +117,7 @@ fn arguments(key: &Key, value: &Value) -> Result<Vec<String>> {
     if words.is_empty() {
         return Ok(Vec::new());
     }
-    // An option with one value, such as `pin`, may have a list in it.
+    // A list that is given for an option with one value, such as `pin`, is joined with commas.
     if !key.takes_list() {
         let joined = words.join(",");
         words = vec![if key.is_path() { joined } else { joined.trim().into() }];
@@ -143,7 +145,7 @@ fn check_path(text: &str) -> Result<()> {
     Ok(())
 }
 
-/// Its path goes into the target's unit.
+/// Checks the path of a share. The rules are strict because the path goes into the target's unit.
 fn check_share(text: &str) -> Result<()> {
     ensure!(!text.contains(char::is_control), "a share cannot have a control character");
     let is_plain = Path::new(text).components().all(|part| part != Component::ParentDir);

@@ -5,7 +5,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 use zerosim_sys::toml_file;
 
-/// JSON has no dates and no `inf`, so those become text.
+/// Converts a TOML value to JSON. Dates and floats become text, since JSON has no dates and no
+/// `inf`.
 pub fn from_toml(value: toml::Value) -> Value {
     match value {
         toml::Value::String(text) => text.into(),
@@ -27,7 +28,7 @@ pub fn text(value: &Value) -> Result<String> {
     toml_file::check_text(&text).map(|()| text)
 }
 
-/// None of them, for a value that sets nothing.
+/// Returns the items of a list, or a single value as a list of one. A null gives an empty list.
 pub fn words(value: &Value) -> Result<Vec<String>> {
     match value {
         Value::Null => Ok(Vec::new()),

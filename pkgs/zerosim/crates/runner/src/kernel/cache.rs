@@ -1,7 +1,8 @@
-//! Keeps what is staged from a tree or a package.
+//! A cache of the files that are staged from a kernel tree or package.
 //!
-//! An entry gets its name when it is whole, and loses it before it is removed, so a kill leaves
-//! only scraps. All changes are made under one lock, whose holder may thus remove any scrap.
+//! An entry is built under a temporary name, as a scrap, and becomes a scrap again before it is
+//! removed. So a kill never leaves half an entry. All changes are made under one lock, whose holder
+//! may thus remove any scrap.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -23,7 +24,8 @@ const LOCK: &str = ".kernel-lock";
 
 pub struct Cache(PathBuf);
 
-/// Differs once a file is changed or replaced, even by one with the same modification time.
+/// Identifies one version of a file. It differs once the file is changed or replaced, even by one
+/// with the same modification time.
 #[derive(Hash)]
 pub struct Stamp {
     path: PathBuf,
@@ -45,7 +47,8 @@ impl Cache {
         location(|name| std::env::var_os(name)).map(Self).ok_or(KernelError::NoCache)
     }
 
-    /// The real path of the entry for `key`. If there is none, `fill` gets an empty folder.
+    /// Returns the real path of the entry for `key`. If there is none, `fill` is called to make it
+    /// in an empty folder.
     pub fn entry(
         &self,
         key: impl Hash,
@@ -83,7 +86,9 @@ impl Cache {
         TempDir::with_prefix_in(SCRAP, &self.0)
     }
 
-    /// The folder may be shared, so only names of our own go. What will not go can wait.
+    /// Removes scraps, and entries other than `wanted` that have long been unused. The folder may
+    /// be shared, so it touches only names of our own. What cannot be removed is left for next
+    /// time.
     fn prune(&self, wanted: &str) -> io::Result<()> {
         for item in fs::read_dir(&self.0)?.flatten() {
             let name = item.file_name().to_string_lossy().into_owned();
@@ -102,7 +107,7 @@ impl Cache {
 
 fn location(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
     let folder = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    // systemd lists all of a unit's cache directories.
+    // systemd lists all of a unit's cache directories in this variable, so take the first.
     let of_unit = folder("CACHE_DIRECTORY").and_then(|list| std::env::split_paths(&list).next());
     let of_user = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
     of_unit.or(of_user.map(|cache| cache.join("0sim/target-kernels")))

@@ -58,7 +58,7 @@ impl Elf {
         self.sections.iter().find(|section| section.sh_type(LE) == SHT_SYMTAB)
     }
 
-    /// In one read, where `object` would make one for each name.
+    /// Loads a string table in one read, where the `object` crate would make one for each name.
     fn strings(&self, index: u32) -> Result<StringTable<'_>> {
         let section = self.sections.get(index as usize).context("it lacks a string table")?;
         let data = section.data(LE, &self.file)?;

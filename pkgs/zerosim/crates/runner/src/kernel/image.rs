@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::KernelError;
 
-/// The real-mode part of a bzImage, which holds its header and version, is no larger.
+/// The largest size of a bzImage's real-mode part, which holds its header and version.
 const MAX_SETUP: u64 = 64 << 10;
 
 pub struct Image {
@@ -28,14 +28,16 @@ impl Image {
         Ok(Self { path, release })
     }
 
-    /// `lib/modules/RELEASE`, unless the release would lead elsewhere.
+    /// Returns `lib/modules/RELEASE`, or `None` if the release is not a plain name and could lead
+    /// elsewhere.
     pub fn modules_path(&self) -> Option<PathBuf> {
         let is_name = Path::new(&self.release).file_name() == Some(self.release.as_ref());
         is_name.then(|| Path::new("lib/modules").join(&self.release))
     }
 }
 
-/// The offsets are those of the x86 boot protocol's setup header.
+/// Checks a bzImage whose file has `actual` bytes, and returns its release. The offsets are those
+/// of the x86 boot protocol's setup header.
 fn read_release(setup: &[u8], actual: u64) -> Result<String, KernelError> {
     if setup.starts_with(b"\x7fELF") {
         return Err(KernelError::Elf);
@@ -53,7 +55,7 @@ fn read_release(setup: &[u8], actual: u64) -> Result<String, KernelError> {
     if protocol >= 0x20c && load_flags & 1 == 0 {
         return Err(KernelError::Not64Bit);
     }
-    // The last paragraph may be partial.
+    // The header counts 16-byte paragraphs, and the last may be partial.
     let expected = (setup_sectors + 1) * 512 + paragraphs * 16;
     if actual + 16 <= expected {
         return Err(KernelError::Truncated { actual, expected });

@@ -1,5 +1,5 @@
-//! A target's kernel, from a bzImage, a built tree or a Debian package, with the modules that the
-//! agent loads.
+//! Finds a target's kernel in a bzImage, a built tree or a Debian package, along with the modules
+//! that the agent loads.
 
 mod cache;
 mod elf;
@@ -70,11 +70,14 @@ pub enum KernelError {
     Cache(PathBuf, io::Error),
 }
 
-/// The file that changes whenever the kernel at this path does.
+/// Returns the file that changes whenever the kernel at `path` does: a tree's image, or else `path`
+/// itself.
 pub fn main_file(path: &Path) -> Result<PathBuf, KernelError> {
     Ok(Tree::at(path)?.map_or(path.into(), |tree| tree.image()))
 }
 
+/// Finds the image, modules and symbols of the kernel at `path`.
+///
 /// A tree's or a package's own modules come first, and are staged in a cache. Others are sought
 /// near the image, as from `/boot`, then on this machine and in `guest`.
 pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, KernelError> {
@@ -89,7 +92,8 @@ pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, Ke
     let wanted = modules::wanted(devices);
     let installed = modules::installed(&image, guest);
     let folder = match tree.as_ref().map(|tree| tree.stage_modules(&image, &wanted)) {
-        // A tree may have been cleaned since `make modules_install`.
+        // Fall back to installed modules, as a tree may have been cleaned since
+        // `make modules_install`.
         Some(Err(KernelError::ModuleNotBuilt(_) | KernelError::StaleModule { .. }))
             if installed.is_some() =>
         {

@@ -1,4 +1,4 @@
-//! Modules as they are installed: `lib/modules/RELEASE`, with depmod's index.
+//! Finds and orders installed modules, which are in `lib/modules/RELEASE` with depmod's index.
 
 use std::ffi::OsString;
 use std::fs;
@@ -25,7 +25,7 @@ pub fn wanted(devices: Devices) -> Vec<String> {
         .collect()
 }
 
-/// What the kernel calls the module in this file.
+/// Returns the kernel's name for the module in the file at `path`.
 pub fn name(path: &str) -> String {
     let file = path.rsplit_once('/').map_or(path, |(_, file)| file);
     file.split_once('.').map_or(file, |(stem, _)| stem).replace('-', "_")
@@ -40,7 +40,8 @@ pub fn installed(image: &Image, guest: &Path) -> Option<PathBuf> {
         .find(|folder| folder.join("modules.dep").is_file())
 }
 
-/// The real paths of those of `wanted` that are in `folder`, and of all that they need.
+/// Returns the real paths of the `wanted` modules that `folder` has, and of their dependencies, in
+/// the order to load them.
 pub fn resolve(folder: &Path, wanted: &[String]) -> Result<Vec<OsString>, KernelError> {
     let index = folder.join("modules.dep");
     let dependencies = fs::read_to_string(&index).map_err(|e| KernelError::Module(index, e))?;
@@ -51,7 +52,8 @@ pub fn resolve(folder: &Path, wanted: &[String]) -> Result<Vec<OsString>, Kernel
     load_order(&dependencies, wanted).into_iter().map(real).collect()
 }
 
-/// A line of `modules.dep` has a module and then all that it needs, the most basic last.
+/// Lists the wanted modules, each after its dependencies. A line of `modules.dep` has a module and
+/// then all that it needs, the most basic last.
 fn load_order<'a>(dependencies: &'a str, wanted: &[String]) -> Vec<&'a str> {
     let lines = dependencies.lines().filter_map(|line| line.split_once(':'));
     let mut lines: Vec<_> = lines.filter(|(module, _)| wanted.contains(&name(module))).collect();
@@ -70,7 +72,7 @@ fn load_order<'a>(dependencies: &'a str, wanted: &[String]) -> Vec<&'a str> {
 /// Indexes `lib/modules/RELEASE` under `root`.
 pub fn index(root: &Path, release: &str) -> Result<(), KernelError> {
     let depmod = find_admin_program("depmod").ok_or(KernelError::NoDepmod)?;
-    // kmod can be built to look in /usr/lib/modules.
+    // kmod can be built to look in /usr/lib/modules, so make that lead to the same place.
     let usr = root.join("usr");
     symlink(".", &usr)?;
     let options = ["--config", "/dev/null", "--basedir"];

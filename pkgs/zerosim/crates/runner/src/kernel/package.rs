@@ -1,4 +1,5 @@
-//! A Debian kernel package. Its image and modules are staged as `boot/vmlinuz` and `lib/modules`.
+//! Unpacks a Debian kernel package. Its image and modules are staged as `boot/vmlinuz` and
+//! `lib/modules`.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -13,7 +14,7 @@ use super::image::Image;
 use super::{KernelError, modules};
 
 const IMAGE: &str = "boot/vmlinuz";
-/// That of `ar`, and the name of the first member.
+/// The start of every package: the magic of an `ar` archive, and the name of its first member.
 const MAGIC: &[u8] = b"!<arch>\ndebian-binary";
 const FIRST_MEMBER: u64 = 8;
 const MEMBER_HEADER: usize = 60;
@@ -23,7 +24,7 @@ pub fn is_one(path: &Path) -> io::Result<bool> {
     Ok(path.is_file() && File::open(path)?.read_exact_at(&mut start, 0).is_ok() && start == MAGIC)
 }
 
-/// Gives the path of its image.
+/// Unpacks a package into the cache, unless it is there already, and returns the path of its image.
 pub fn stage(package: &Path) -> Result<PathBuf, KernelError> {
     check_length(&File::open(package)?)?;
     let entry = Cache::of_user()?.entry(Stamp::of(package)?, |root| {
@@ -44,7 +45,8 @@ fn dpkg_deb(action: &str, paths: &[&Path]) -> Result<String, KernelError> {
     tool::call(Command::new(program).arg(action).args(paths)).map_err(KernelError::Tool)
 }
 
-/// A package has three members: its version, its control files and its data.
+/// Checks that a package is long enough for its three members: its version, its control files and
+/// its data.
 fn check_length(package: &File) -> Result<(), KernelError> {
     let length = package.metadata()?.len();
     let mut end = FIRST_MEMBER;
@@ -54,7 +56,7 @@ fn check_length(package: &File) -> Result<(), KernelError> {
             io::ErrorKind::UnexpectedEof => KernelError::TruncatedPackage(length),
             _ => error.into(),
         })?;
-        // dpkg-deb names any other damage.
+        // A size that does not parse is not truncation, so leave it for dpkg-deb to report.
         let size = String::from_utf8_lossy(&header[48..58]).trim().parse().unwrap_or(0);
         end = start + MEMBER_HEADER as u64 + size;
     }
@@ -66,7 +68,7 @@ fn field<'a>(control: &'a str, name: &str) -> &'a str {
     value.unwrap_or_default().trim()
 }
 
-/// Refuses what is not worth unpacking: debug symbols take gigabytes.
+/// Refuses a package of the wrong kind before it is unpacked, since debug symbols take gigabytes.
 fn check_control(control: &str) -> Result<(), KernelError> {
     let (name, architecture) = (field(control, "Package"), field(control, "Architecture"));
     if name.ends_with("-dbg") || name.ends_with("-dbgsym") {
@@ -80,7 +82,8 @@ fn check_control(control: &str) -> Result<(), KernelError> {
     }
 }
 
-/// Moves what a target needs to `root`, and removes the rest. Gives the release, if it has modules.
+/// Moves the image and the modules to `root`, and removes the rest. Returns the kernel's release if
+/// it has modules.
 fn arrange(unpacked: &Path, root: &Path, control: &str) -> Result<Option<String>, KernelError> {
     keep_plain_files(unpacked)?;
     let boot = fs::read_dir(unpacked.join("boot")).into_iter().flatten().flatten();
@@ -109,7 +112,8 @@ fn arrange(unpacked: &Path, root: &Path, control: &str) -> Result<Option<String>
     Ok(modules.map(|_| image.release))
 }
 
-/// A link, such as `build`, could lead anywhere, and a mode could be set-user-ID or bar removal.
+/// Removes all but plain files and folders under `path`, and resets their modes. A link, such as
+/// `build`, could lead anywhere, and a mode could be set-user-ID or prevent removal.
 fn keep_plain_files(path: &Path) -> io::Result<()> {
     let kind = path.symlink_metadata()?.file_type();
     if kind.is_dir() {

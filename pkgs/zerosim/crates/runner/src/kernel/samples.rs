@@ -1,4 +1,4 @@
-//! The smallest files that pass for a kernel's.
+//! Builds the smallest files that pass for a kernel's, for use in tests.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use super::symbols::{header, section};
 pub const RELEASE: &str = "6.12.1-sample";
 pub const TEXT: u64 = 0xffff_ffff_8100_0000;
 
-/// With its real path.
+/// Creates a temporary folder, and also returns its real path.
 pub fn folder() -> (TempDir, PathBuf) {
     let folder = TempDir::new().unwrap();
     let path = folder.path().canonicalize().unwrap();
@@ -46,7 +46,7 @@ pub fn vmlinux(release: &str) -> Vec<u8> {
     elf(&format!("Linux version {release} (a@b)\n\0"))
 }
 
-/// `data` is both its `.modinfo` and its `linux_banner`.
+/// Builds an ELF file in which `data` is both the `.modinfo` section and the `linux_banner` symbol.
 fn elf(data: &str) -> Vec<u8> {
     let names = "\0.modinfo\0_text\0linux_banner\0";
     let name = |name| U32::new(LE, names.find(name).unwrap() as u32);

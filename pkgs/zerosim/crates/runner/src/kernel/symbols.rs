@@ -1,4 +1,5 @@
-//! A kernel's symbols for gdb: where a vmlinux was linked, or an ELF file made from kallsyms.
+//! Provides a kernel's symbols for gdb. It finds where a vmlinux was linked, or makes an ELF file
+//! from kallsyms.
 
 use std::fs;
 use std::path::Path;
@@ -9,14 +10,16 @@ use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
 
 use super::elf::Elf;
 
-/// Lower addresses are offsets, such as those of per-CPU variables.
+/// The lowest kernel address. Lower values in kallsyms are offsets, such as those of per-CPU
+/// variables.
 const KERNEL_HALF: u64 = 1 << 63;
-/// A symbol reaches to the next, but the last of a region must not claim all the gap after it.
+/// The largest size that a symbol is given. A symbol reaches to the next, but the last of a region
+/// must not claim all the gap after it.
 const MAX_SIZE: u64 = 1 << 20;
-/// `KSYM_NAME_LEN`.
+/// The longest name of a symbol, which is Linux's `KSYM_NAME_LEN`.
 const MAX_NAME: usize = 512;
 
-/// The link-time address of `_text`, if this is the vmlinux of `release`.
+/// Returns the link-time address of `_text`. Fails unless this is the vmlinux of `release`.
 pub fn text_address(vmlinux: &Path, release: &str) -> Result<u64> {
     let read = || {
         let elf = Elf::open(vmlinux)?;
@@ -52,7 +55,7 @@ struct Symbol<'a> {
 }
 
 impl<'a> Symbol<'a> {
-    /// A line is `ADDRESS KIND NAME`, and then perhaps `[MODULE]`.
+    /// Parses a line of kallsyms, which is `ADDRESS KIND NAME` and then perhaps `[MODULE]`.
     fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.split_ascii_whitespace();
         let address = u64::from_str_radix(words.next()?, 16).ok()?;
@@ -81,7 +84,7 @@ impl Strings {
     }
 }
 
-/// `symbols` are in the order of their addresses.
+/// Builds an ELF file that holds `symbols`, which must be sorted by address.
 fn encode(symbols: &[Symbol]) -> Result<Vec<u8>> {
     let mut names = Strings(vec![0]);
     let mut regions: Vec<Region> = Vec::new();
@@ -112,7 +115,7 @@ fn encode(symbols: &[Symbol]) -> Result<Vec<u8>> {
             });
         }
     }
-    // ELF wants the local ones first.
+    // ELF wants the local symbols first.
     table.sort_by_key(Sym64::st_bind);
     let locals = table.partition_point(|symbol| symbol.st_bind() == elf::STB_LOCAL);
 
@@ -159,7 +162,7 @@ pub(super) fn section(name: U32<LE>, kind: u32, offset: u64, size: u64) -> Secti
     }
 }
 
-/// The last section holds the names of all.
+/// Builds the header of an ELF file whose last section holds the names of all sections.
 pub(super) fn header(sections_at: u64, sections: u16) -> FileHeader64<LE> {
     FileHeader64 {
         e_ident: elf::Ident {

@@ -1,4 +1,4 @@
-//! A built kernel tree, or the object folder of one. Its modules are staged as links.
+//! Reads a built kernel tree, or the object folder of one, and stages its modules as links.
 //!
 //! A module that is not built, or is left from another release, is skipped unless the run needs it.
 
@@ -15,7 +15,8 @@ use super::{KernelError, modules};
 const IMAGE: &str = "arch/x86/boot/bzImage";
 const BUILT_IN_LISTS: [&str; 2] = ["modules.builtin", "modules.builtin.modinfo"];
 
-/// No target starts without these. Until `make modules`, only `.config` tells that they are modules.
+/// The drivers that no target starts without, each with the line that makes it a module. Until
+/// `make modules` has run, only `.config` tells that they are modules.
 const VITAL: [(&str, &str); 4] = [
     ("virtio_pci", "CONFIG_VIRTIO_PCI=m"),
     ("virtio_console", "CONFIG_VIRTIO_CONSOLE=m"),
@@ -27,7 +28,7 @@ pub struct Tree(PathBuf);
 
 struct Module {
     name: String,
-    /// Within the tree.
+    /// The path of the module's file, relative to the tree.
     path: String,
 }
 
@@ -38,7 +39,7 @@ struct Info {
 }
 
 impl Tree {
-    /// The tree that a real path is, or is the image of.
+    /// Returns the tree if the real path `path` is a kernel tree or the image inside one.
     pub fn at(path: &Path) -> Result<Option<Self>, KernelError> {
         if path.is_dir() {
             let tree = Self(path.into());
@@ -56,7 +57,8 @@ impl Tree {
         self.0.join("vmlinux")
     }
 
-    /// Gives a `lib/modules/RELEASE`, if the tree has any module for this image.
+    /// Stages the tree's modules in the cache, and returns their `lib/modules/RELEASE`. Returns
+    /// `None` if the tree has no module for this image.
     pub fn stage_modules(
         &self,
         image: &Image,
@@ -78,7 +80,8 @@ impl Tree {
         Ok(Some(entry.join(folder)))
     }
 
-    /// `modules.order` has `NAME.o` since Linux 6.2, and had `kernel/` in front before 5.3.
+    /// Lists the modules in `modules.order`. That file has `NAME.o` since Linux 6.2, and had
+    /// `kernel/` in front of each path before 5.3.
     fn listed(&self) -> Vec<Module> {
         let order = self.read("modules.order");
         let has_prefix = order.lines().all(|line| line.starts_with("kernel/"));
@@ -110,7 +113,8 @@ impl Tree {
             }
         }
 
-        // `make bzImage` renews the list of what is built in, and leaves `modules.order` as it was.
+        // Skip what is built in, even if it is listed: `make bzImage` renews `modules.builtin`, but
+        // leaves `modules.order` as it was.
         let mut done: Vec<_> = self.read("modules.builtin").lines().map(modules::name).collect();
         let mut pending = wanted.to_vec();
         while let Some(name) = pending.pop() {

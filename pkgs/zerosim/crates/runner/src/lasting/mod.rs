@@ -65,7 +65,7 @@ pub struct Lasting {
 }
 
 impl Lasting {
-    /// It need not exist.
+    /// Returns a handle on the platform with this name, which need not exist.
     pub fn named(name: &str) -> Result<Self, LastingError> {
         let parent = files::state_dir(PARENT);
         let parent = parent.map_err(|error| LastingError::Unusable(name.into(), error.into()))?;
@@ -90,7 +90,8 @@ impl Lasting {
         File::open(self.path.join(LOCK)).is_ok_and(|lock| files::is_locked(&lock))
     }
 
-    /// As it runs, or as it would be started for a target of this size.
+    /// Returns the platform's settings if it runs, or else those that it would be started with for
+    /// a target of this size.
     pub fn platform(
         &self,
         spec: &PlatformSpec,
@@ -98,7 +99,7 @@ impl Lasting {
         install: &Install,
         target_memory: u64,
     ) -> Result<Platform, LastingError> {
-        // Waits for a start that is under way.
+        // Wait for any start that is under way.
         let _turn = self.take_turn();
         if self.is_running() {
             let platform = self.boot(install)?.platform;
@@ -112,7 +113,8 @@ impl Lasting {
             .map_err(|error| LastingError::Unusable(self.name.clone(), error))
     }
 
-    /// Its sessions speak the protocol of the build that started it.
+    /// Reads how the platform was started. Fails if another build started it, since its sessions
+    /// speak that build's protocol.
     pub fn boot(&self, install: &Install) -> Result<Boot, LastingError> {
         let build = store::build(install)?;
         let boot = Boot::read(&self.path).filter(|boot| boot.build == build);
@@ -127,14 +129,15 @@ impl Lasting {
         }
     }
 
-    /// Whoever starts, stops or grows it holds this meanwhile.
+    /// Locks the platform's folder. Whoever starts, stops or grows the platform holds this lock
+    /// meanwhile.
     fn take_turn(&self) -> Result<File> {
         let folder = File::open(&self.path)?;
         flock(&folder, FlockOperation::LockExclusive)?;
         Ok(folder)
     }
 
-    /// Unless it runs. It is still booting when this returns.
+    /// Starts the platform, unless it is running already. It is still booting when this returns.
     pub fn start(
         &self,
         spec: &PlatformSpec,
@@ -147,7 +150,7 @@ impl Lasting {
             .map_err(|e| LastingError::Unusable(self.name.clone(), e.into()))?;
         let folder = self.take_turn()?;
         if self.is_running() {
-            // Another may have started it since the preflight.
+            // Another run may have started it since the preflight.
             let running = self.boot(&install)?.platform;
             let assumed =
                 PlatformSpec { platform_disk: None, ..PlatformSpec::describing(platform) };
@@ -156,7 +159,7 @@ impl Lasting {
         let parts = Parts::gather(platform, swap, install)?;
         let lock = File::create(self.path.join(LOCK))?;
         flock(&lock, FlockOperation::LockExclusive)?;
-        // A new file, as the runs of the last boot may still be reading theirs.
+        // Make a new log file, as the runs of the last boot may still be reading the old one.
         let _ = fs::remove_file(self.path.join(PLATFORM_LOG));
         let log =
             File::options().append(true).create_new(true).open(self.path.join(PLATFORM_LOG))?;
@@ -189,7 +192,8 @@ impl Lasting {
         stream.map_err(Into::into).and_then(Qmp::new).with_context(|| self.see_log())
     }
 
-    /// A new session. It speaks once the platform has booted.
+    /// Plugs in a port for a new session. The session sends its first event once the platform has
+    /// booted.
     pub fn connect(&self) -> Result<UnixStream> {
         let mut qmp = self.qmp()?;
         // Port 0 is kept for a console.
@@ -210,7 +214,7 @@ impl Lasting {
         Ok(stream)
     }
 
-    /// What it says of itself, and the session that said so.
+    /// Opens a session and waits for it to be ready. Returns the platform's facts and the session.
     pub fn greet(&self, patience: Duration) -> Result<(Facts, UnixStream)> {
         let mut stream = self.connect()?;
         stream.set_read_timeout(Some(patience))?;
@@ -220,7 +224,8 @@ impl Lasting {
         }
     }
 
-    /// Asking again for the same size finishes a growth that was cut short.
+    /// Enlarges the platform's disk and its swap. Asking again for the same size finishes a growth
+    /// that was cut short.
     pub fn grow(&self, install: &Install, size: Size) -> Result<()> {
         let _turn = self.take_turn()?;
         if !self.is_running() {
@@ -245,7 +250,8 @@ impl Lasting {
         }
     }
 
-    /// It has nothing to save, and so is not shut down first.
+    /// Ends the platform's QEMU and waits for it. The platform has nothing to save, and so is not
+    /// shut down first.
     pub fn stop(&self) -> Result<()> {
         let _turn = self.take_turn()?;
         if self.is_running() {
@@ -254,7 +260,7 @@ impl Lasting {
                 // QEMU may be gone before it answers.
                 (Ok(mut qmp), _) => drop(qmp.call("quit", json!({}))),
                 _ if !self.is_running() => {}
-                // It still holds the lock, so the number is still its own.
+                // QEMU still holds the lock, so the process id is still its own.
                 (Err(_), Some(pid)) => kill_process(pid, Signal::KILL)?,
                 (Err(error), None) => return Err(error),
             }
@@ -271,7 +277,7 @@ fn unplug_unused(qmp: &mut Qmp) -> Result<usize> {
     for device in devices.as_array().into_iter().flatten() {
         let [id, state] = ["label", "filename"].map(|key| device[key].as_str().unwrap_or_default());
         if id.starts_with(PORT_PREFIX) && state.starts_with("disconnected:") {
-            // QEMU may let go of the socket a moment after the port. Then the next sweep gets it.
+            // QEMU may let go of the socket a moment after the port. The next call removes it then.
             let _ = qmp.call("device_del", json!({ "id": id }));
             let _ = qmp.call("chardev-remove", json!({ "id": id }));
         } else if id.starts_with(PORT_PREFIX) {

@@ -1,4 +1,4 @@
-//! The files in a lasting platform's folder.
+//! Reads and writes the files in a lasting platform's folder.
 
 use std::fs;
 use std::io::ErrorKind;
@@ -18,7 +18,8 @@ const SETTINGS: &str = "settings.json";
 const BOOT: &str = "boot.json";
 const FORMAT: u32 = 1;
 
-/// The options that it has been given. Every later release reads this.
+/// The options that a lasting platform has been given. Every later release must be able to read
+/// this.
 #[derive(Serialize, Deserialize)]
 struct Settings {
     format: u32,
@@ -56,7 +57,7 @@ pub fn write_settings(folder: &Path, options: &PlatformSpec) -> Result<()> {
     write(&folder.join(SETTINGS), &Settings { format: FORMAT, options: options.clone() })
 }
 
-/// How it was last started. Only the same build needs to read this.
+/// How a lasting platform was last started. Only the same build needs to read this.
 #[derive(Serialize, Deserialize)]
 pub struct Boot {
     pub pid: u32,
@@ -75,7 +76,8 @@ impl Boot {
     }
 }
 
-/// Changes with the platform's root, which holds its copy of this program.
+/// Identifies this build by the platform's root image, which holds the platform's copy of this
+/// program.
 pub fn build(install: &Install) -> Result<String, InstallError> {
     let path = install.platform_root()?;
     let file = path.metadata().map_err(|_| InstallError::Missing(path.clone()))?;

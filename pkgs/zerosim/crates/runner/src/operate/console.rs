@@ -1,4 +1,4 @@
-//! `0sim console`: a target's kernel console, from its start.
+//! `0sim console`: prints a target's kernel console from its start, and follows it.
 
 use std::io::{self, ErrorKind};
 use std::thread;
@@ -21,7 +21,7 @@ pub fn run(name: Option<&str>) -> Result<()> {
         .and_then(|folder| files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY))
         .with_context(|| format!("cannot read {:?}", result.join(CONSOLE_LOG)))?;
     loop {
-        // First, so that the last lines are not missed.
+        // Check this before copying, so that the last lines are not missed.
         let is_live = files::is_locked(&console);
         match io::copy(&mut console, &mut io::stdout())
             .and_then(|_| io::Write::flush(&mut io::stdout()))

@@ -1,4 +1,4 @@
-//! `0sim exec`: another command in a target, with our standard streams.
+//! `0sim exec`: runs another command in a target, connected to our standard streams.
 
 use std::ffi::OsString;
 use std::io::{self, BufReader, ErrorKind, Write};
@@ -22,7 +22,7 @@ use crate::request::{Command, Request};
 use crate::run::stdio;
 use crate::run::verdict::Verdict;
 
-/// For a command to start printing. In a target that has hung, it never does.
+/// How long [`output`] waits for a command to print. In a target that has hung, it never does.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Args)]
@@ -70,7 +70,8 @@ pub fn run(args: ExecArgs) -> Result<u8> {
     }
 }
 
-/// Passes on a change of size. On a signal, the terminal gets its modes back first.
+/// Puts the terminal in raw mode, and passes changes of its size on to the job. If a signal ends
+/// us, the terminal's modes are restored first.
 fn enter_raw_mode(job: Sender<ToJob>) -> io::Result<RawMode> {
     let mut signals = Signals::new([SIGWINCH, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let raw_mode = RawMode::enter()?;
@@ -85,7 +86,8 @@ fn enter_raw_mode(job: Sender<ToJob>) -> io::Result<RawMode> {
     Ok(raw_mode)
 }
 
-/// What a command that reads no input prints, up to `limit` bytes.
+/// Runs a command that reads no input in a target, and returns its stdout. Fails if that is over
+/// `limit` bytes.
 pub fn output(target: &Registered, argv: &[&str], limit: usize) -> Result<Vec<u8>> {
     let argv = argv.iter().map(Into::into).collect();
     let command = Command { argv, cwd: "/".into(), terminal: None, term: None };
@@ -97,7 +99,8 @@ pub fn output(target: &Registered, argv: &[&str], limit: usize) -> Result<Vec<u8
     Ok(output.get_ref()[..output.position() as usize].to_vec())
 }
 
-/// Gives `None` if the target ends first.
+/// Copies a job's output until it exits, and returns its exit. Returns `None` if the target ends
+/// first.
 fn follow(
     stream: &UnixStream,
     wants_stdin: impl Fn(),

@@ -1,4 +1,4 @@
-//! `0sim gdb`: gdb on a target's kernel, with its symbols where KASLR has put them.
+//! `0sim gdb`: runs gdb on a target's kernel, with its symbols where KASLR has put them.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -20,13 +20,14 @@ use crate::kernel::symbols;
 use crate::registry::Registered;
 use crate::request::{Reply, Request, RunningKernel};
 
-/// Debian's kernel has 7 MiB of them.
+/// The most bytes of `/proc/kallsyms` that are read. Debian's kernel has 7 MiB.
 const MAX_KALLSYMS: usize = 256 << 20;
 
 pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> Result<u8> {
     let program = which::which("gdb").map_err(|_| OperateError::NoGdb)?;
     let target = super::find(name)?;
-    // Its path goes into gdb's commands, where it cannot be quoted. This one needs no quotes.
+    // The folder's path goes into gdb's commands, where it cannot be quoted. Its path in `/proc`
+    // needs no quotes.
     let scratch = tempfile::tempdir()?;
     let folder = files::open_folder(scratch.path())?;
     files::make_private(&folder)?;
@@ -35,7 +36,8 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     let (Reply::Kernel(kernel), _) = super::ask(&target, &Request::Kernel)? else {
         bail!("the run does not tell its kernel");
     };
-    // Refused if another gdb holds the target. It runs on until ours first speaks.
+    // This is refused if another gdb holds the target. The target runs on until our gdb first
+    // speaks.
     let (_, stub) = super::ask(&target, &Request::Gdb)?;
     let symbols = match load_symbols(&target, &kernel, vmlinux.as_deref(), &path) {
         Err(error) if vmlinux.is_some() => {
@@ -64,7 +66,7 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or_default() as u8)
 }
 
-/// Gives the command that does so.
+/// Prepares the kernel's symbols in `scratch`, and returns the gdb command that loads them.
 fn load_symbols(
     target: &Registered,
     kernel: &RunningKernel,

@@ -19,7 +19,7 @@ pub enum OperateError {
     NoSuchTarget(String),
     #[error("{0} targets are running, so name one; see 0sim status")]
     WhichTarget(usize),
-    /// With the reason that the run has given.
+    /// The run has refused the request, for this reason.
     #[error("{0}")]
     Declined(String),
     #[error("--tty needs a terminal on standard input and output")]
@@ -30,7 +30,7 @@ pub enum OperateError {
     Symbols(anyhow::Error),
 }
 
-/// With no name, the only one.
+/// Finds a running target by name. With no name, there must be exactly one.
 fn find(name: Option<&str>) -> Result<Registered, OperateError> {
     let mut live = Runs::read().live;
     live.retain(|listed| name.is_none_or(|name| listed.entry.name == name));
@@ -41,7 +41,7 @@ fn find(name: Option<&str>) -> Result<Registered, OperateError> {
     }
 }
 
-/// Gives any answer but a refusal.
+/// Sends a request to a run, and returns the reply and the connection. A refusal becomes an error.
 fn ask(target: &Registered, request: &Request) -> Result<(Reply, UnixStream)> {
     let name = &target.entry.name;
     let answer = target.connect().and_then(|stream| Ok((wire::ask(&stream, request)?, stream)));

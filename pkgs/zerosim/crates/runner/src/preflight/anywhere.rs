@@ -17,7 +17,7 @@ pub fn check_anywhere(spec: &RunSpec) -> Result<(), SpecError> {
     slow::check_quartz(spec)
 }
 
-/// The part of that which reads no file that the options name.
+/// Makes those checks of [`check_anywhere`] that read no file which the options name.
 pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     if spec.cpus == 0 {
         return Err(LimitError::None("vCPU").into());

@@ -1,5 +1,5 @@
-//! Turns a spec into settings, or refuses them. It starts nothing, and is quick unless it has
-//! to put a kernel's modules in the cache.
+//! Turns a spec into settings, or refuses it. This starts nothing, and is quick unless it has to
+//! put a kernel's modules in the cache.
 
 mod anywhere;
 mod error;
@@ -123,7 +123,8 @@ pub fn check(
     Ok(Settings { warnings, setup, job: job(spec, &target)?, target, platform })
 }
 
-/// A relative path starts from `folder`.
+/// Inspects the kernel that `spec` names, or else the stock one. A relative path starts from
+/// `folder`.
 pub fn kernel(spec: &RunSpec, install: &Install, folder: &Path) -> Result<Kernel, PreflightError> {
     let path = spec.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
     let devices = Devices { disk: spec.scratch_disk.is_some(), network: spec.network };
@@ -131,13 +132,14 @@ pub fn kernel(spec: &RunSpec, install: &Install, folder: &Path) -> Result<Kernel
         .map_err(|error| PreflightError::Kernel(path, error))
 }
 
-/// The last of each source counts.
+/// Keeps one monitor for each source: the last that was asked for.
 fn monitors(asked: &[Monitor]) -> Vec<Monitor> {
     let by_name: BTreeMap<_, _> = asked.iter().map(|one| (one.source.name(), *one)).collect();
     by_name.into_values().collect()
 }
 
-/// A kernel of the user's own may hang as it boots, and then its console has to show where.
+/// Whether to keep the boot log off the console. That is done only for the stock kernel, since the
+/// user's own may hang as it boots, and only if `--append` does not set up the console's logging.
 fn boots_quietly(spec: &RunSpec) -> bool {
     let sets_console = |word: &str| {
         let name = word.split('=').next().unwrap_or(word);
@@ -162,7 +164,8 @@ fn choose_platform(
     Ok(Lasting::named(name)?.platform(&spec.platform, machine, install, memory)?)
 }
 
-/// What only a machine that is its own platform can lack. An embedded one brings a recent QEMU.
+/// Makes the checks that matter only when there is no embedded platform. An embedded one brings a
+/// recent QEMU.
 fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), PreflightError> {
     if let Some(room) = machine.commit_room {
         limits::by_commit(room).check_size("a target", memory, 0)?;
@@ -178,7 +181,8 @@ fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), Pref
     Ok(())
 }
 
-/// Real paths, each before those inside it.
+/// Checks the folders to share, and returns their real paths. A folder comes before any that are
+/// inside it.
 fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, PreflightError> {
     let real = |folder: &PathBuf| {
         let real = folder.canonicalize()?;

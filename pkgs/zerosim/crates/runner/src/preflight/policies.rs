@@ -1,5 +1,7 @@
-//! Memory policies are programs of the guest's, each of which runs the rest of a command line. This
-//! is all that the simulator knows of them.
+//! Checks the options of memory policies, and wraps the command in them.
+//!
+//! A policy is a program of the guest's that runs the rest of its command line. The simulator knows
+//! no more of it than that.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -44,7 +46,7 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
 }
 
 fn check_extmem(text: &str, spec: &RunSpec, exists: fn(&Path) -> bool) -> Result<()> {
-    // Paths keep their case.
+    // Put only the keys in lower case, since a value may be a path.
     let lower_key = |item: &str| {
         item.split_once('=')
             .map_or(item.into(), |(key, rest)| format!("{}={rest}", key.to_lowercase()))
@@ -80,7 +82,8 @@ fn check_extmem(text: &str, spec: &RunSpec, exists: fn(&Path) -> bool) -> Result
     swap.with_context(|| format!("swap=PATH is missing; the scratch disk is {SCRATCH_DISK}"))
 }
 
-/// What goes before the command. Measuring starts once memory has been fragmented.
+/// Returns the words that go before the command to run it under its policies. The tools that
+/// measure come after the one that fragments memory.
 pub fn wrappers(spec: &PolicySpec) -> Result<Vec<OsString>, BadFile> {
     let mut argv: Vec<OsString> = Vec::new();
     let mut add = |program: &str, words: &[&dyn AsRef<std::ffi::OsStr>]| {

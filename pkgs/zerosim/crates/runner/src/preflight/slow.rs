@@ -10,7 +10,8 @@ use zerosim_sys::files::BadFile;
 use super::error::{PreflightError, SpecError};
 use crate::slow_memory::{self, quartz};
 
-/// With notes on a file of Quartz's.
+/// Returns the slow memory that `--slow-memory` or `--quartz` asks for, and any notes on Quartz's
+/// file.
 fn asked(spec: &RunSpec) -> Result<(Option<MemorySpec>, Vec<String>), BadFile> {
     let Some(path) = &spec.quartz else { return Ok((spec.slow_memory.clone(), Vec::new())) };
     let (slow, notes) = quartz::read(path).map_err(|e| BadFile::new(path.clone(), e))?;

@@ -19,7 +19,8 @@ use zerosim_model::settings::OUTBOX;
 use zerosim_platform::budget;
 use zerosim_sys::files::{self, BadOut, Readers};
 
-/// More than a `result.json` with many traces takes.
+/// The space that is held back for the last `result.json`. It is more than one with many traces
+/// takes.
 const SPARE_BYTES: usize = 1 << 20;
 const MAX_SYNCED: usize = 1000;
 
@@ -34,12 +35,13 @@ pub enum OutError {
 }
 
 pub struct ResultDir {
-    /// As the user would write it.
+    /// The directory's path, as the user would write it.
     pub shown: PathBuf,
     pub real: PathBuf,
-    /// A target that shares a folder above could make `real` lead elsewhere.
+    /// An open handle on the directory. Files are reached through it, since a target that shares a
+    /// folder above could make `real` lead elsewhere.
     folder: File,
-    /// Tells [`recover`] and `0sim console` that the run lives.
+    /// The lock on `console.log`, which tells [`recover`] and `0sim console` that the run lives.
     _lock: File,
     /// Holds space for the last `result.json`, in case the disk fills.
     spare: Option<File>,
@@ -73,7 +75,8 @@ impl ResultDir {
         }
     }
 
-    /// Takes `path` for this run. If another has just taken it, `may_rename` adds a number.
+    /// Takes `path` for this run. If another run has just taken it, this fails, or adds a number to
+    /// the name if `may_rename` is set.
     pub fn claim(path: &Path, may_rename: bool) -> Result<Self, OutError> {
         let mut shown = path.to_owned();
         for attempt in 2.. {
@@ -103,25 +106,26 @@ impl ResultDir {
         files::short_path(&self.folder).join(name)
     }
 
-    /// A target that shares a folder above could plant a link. So call this before it starts.
+    /// Opens a log in the directory for appending. Call this before the target starts, since a
+    /// target that shares a folder above could plant a link.
     pub fn log(&self, name: &str) -> io::Result<File> {
         self.own.borrow_mut().push(name.into());
         File::options().read(true).append(true).create(true).open(self.path(name))
     }
 
-    /// The same, for its owner's eyes only.
+    /// Creates a log like [`Self::log`], but one that only its owner can read.
     pub fn private_log(&self, name: &str) -> io::Result<File> {
         self.own.borrow_mut().push(name.into());
         File::options().append(true).create_new(true).mode(0o600).open(self.path(name))
     }
 
-    /// For a file that is to exist only if something is written to it.
+    /// Returns a log whose file is created only when something is written to it.
     pub fn late_log(&self, name: &str) -> io::Result<LateLog> {
         self.own.borrow_mut().push(name.into());
         Ok(LateLog { folder: self.folder.try_clone()?, name: name.into(), file: None })
     }
 
-    /// Call this before the target starts.
+    /// Creates the folder that the target writes to. Call this before the target starts.
     pub fn create_outbox(&self) -> io::Result<()> {
         fs::create_dir(self.path(OUTBOX))
     }
@@ -134,7 +138,7 @@ impl ResultDir {
         self.own.borrow().iter().any(|own| own == name)
     }
 
-    /// Also before the target starts.
+    /// Creates the sparse file behind the scratch disk. Call this before the target starts.
     pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<()> {
         self.private_log(SCRATCH_DISK)?.set_len(bytes)
     }
@@ -144,8 +148,8 @@ impl ResultDir {
         files::publish(&self.path(RESULT_JSON), &text, Readers::AsUmaskSays)
     }
 
-    /// Takes in what the command has reported, and makes all that it wrote outlast a power cut. So a
-    /// result that says `ok` is whole.
+    /// Gathers the command's files and metrics, and flushes the files to disk. A result that says
+    /// `ok` is thus whole even after a power cut.
     pub fn collect(&self, record: &mut Record) {
         record.warnings.extend(outbox::unpack(&self.path("")));
         let (metrics, fault) = metrics::of_result(&self.path(""));
@@ -157,10 +161,10 @@ impl ResultDir {
         }
     }
 
-    /// Gives back the space that was only for the run's duration, and saves for the last time.
+    /// Frees the spare space and the scratch disk, and saves the record for the last time.
     pub fn finish(&mut self, record: &Record) -> io::Result<()> {
         self.spare = None;
-        // A run that failed early has not collected.
+        // The outbox is still there if the run failed before `collect`.
         let _ = fs::remove_dir(self.path(OUTBOX));
         if self.is_own(SCRATCH_DISK) {
             let _ = fs::remove_file(self.path(SCRATCH_DISK));
@@ -185,7 +189,8 @@ impl LateLog {
     }
 }
 
-/// A file system that compresses would keep zeros in no space at all.
+/// Returns random bytes for the spare file. A file system that compresses would keep zeros in no
+/// space at all.
 fn noise() -> Vec<u8> {
     std::iter::repeat_with(|| fastrand::u8(..)).take(SPARE_BYTES).collect()
 }

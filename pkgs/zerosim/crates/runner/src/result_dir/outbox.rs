@@ -2,7 +2,7 @@
 //!
 //! It lies inside the result directory, so nothing that a command does there can harm the logs or
 //! `result.json`. While the run lasts, the result directory has a link to each of its entries. When
-//! the run ends they move up, but for those whose names are taken.
+//! the run ends, the entries move up into the result directory, unless their names are taken.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,9 +15,9 @@ use zerosim_model::settings::OUTBOX;
 use zerosim_shared::agent::RESULT_DIR;
 use zerosim_sys::files;
 
-/// Any more appear only when the run ends.
+/// The most entries that get a link while the run lasts. Any more appear only when it ends.
 const MAX_LINKS: usize = 1000;
-/// Links in deeper folders are left as they are.
+/// How deep [`make_links_relative`] goes. Links in deeper folders are left as they are.
 const MAX_DEPTH: usize = 64;
 
 fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
@@ -32,16 +32,17 @@ fn is_our_link(entry: &fs::DirEntry) -> bool {
 
 fn move_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
     match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS has no such flag.
+        // NFS does not support `NOREPLACE`, so check first and use a plain rename.
         Err(Errno::INVAL) if to.symlink_metadata().is_err() => fs::rename(from, to),
         moved => Ok(moved?),
     }
 }
 
-/// Makes the two folders look alike. A file that the user has put in the result directory goes to
-/// the target too, unless it `is_ours`.
+/// Links each entry of the outbox into the result directory. A file that the user has put in the
+/// result directory is moved to the outbox, for the target to see, unless `is_ours` claims its
+/// name.
 pub fn mirror(result: &Path, is_ours: impl Fn(&str) -> bool) {
-    // A target that shares a folder above could have put a link in its place.
+    // Follow no link: a target that shares a folder above could have put one in the outbox's place.
     let Ok(outbox) = files::open_folder(&result.join(OUTBOX)) else { return };
     let outbox = files::short_path(&outbox);
     for entry in entries(result).take(2 * MAX_LINKS) {
@@ -61,8 +62,8 @@ pub fn mirror(result: &Path, is_ours: impl Fn(&str) -> bool) {
     }
 }
 
-/// A link that the target made to `$ZEROSIM_OUT/NAME` would lead nowhere on the user's machine.
-/// `up` leads from `folder` to the top.
+/// Rewrites the target's links to `$ZEROSIM_OUT/NAME` as relative ones, since they would lead
+/// nowhere on the user's machine. `up` leads from `folder` to the top of the outbox.
 fn make_links_relative(folder: &File, up: &Path) {
     for entry in entries(&files::short_path(folder)) {
         let Ok(kind) = entry.file_type() else { continue };
@@ -81,7 +82,8 @@ fn make_links_relative(folder: &File, up: &Path) {
     }
 }
 
-/// Moves the target's files up. Gives a warning if some have had to stay.
+/// Moves the target's files from the outbox up into the result directory. Returns a warning if some
+/// have had to stay.
 pub fn unpack(result: &Path) -> Option<String> {
     let outbox = files::open_folder(&result.join(OUTBOX)).ok()?;
     for link in entries(result).filter(is_our_link) {

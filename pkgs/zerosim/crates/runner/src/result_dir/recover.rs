@@ -15,7 +15,8 @@ use zerosim_sys::{machine, status, tool};
 
 use super::outbox;
 
-/// A process that waits for a run to die, and then finishes its result. Dropping it ends it.
+/// A process that waits for a run to die, and then finishes its result. Dropping this kills the
+/// process.
 pub struct Finalizer(Child);
 
 impl Finalizer {
@@ -72,11 +73,11 @@ fn finish(folder: &File) -> io::Result<()> {
     files::publish(&result.join(RESULT_JSON), &format!("{record:#}\n"), Readers::AsUmaskSays)
 }
 
-/// How a run that is no longer alive has ended, fit to print.
+/// Returns the outcome of a run that is no longer alive, in a form that is safe to print.
 pub fn last_outcome(result: &Path) -> Option<String> {
     let record: Value = files::read_untrusted(&files::open_folder(result).ok()?, RESULT_JSON)?;
     Some(match record["outcome"].as_str()? {
-        // Nobody has said how it ended.
+        // The run died, and nothing has finished its result.
         "running" => "lost".into(),
         outcome => outcome.escape_default().take(32).collect(),
     })

@@ -23,15 +23,16 @@ use crate::request::{Command, Reply, Request, RunningKernel};
 
 const MAX_JOBS: usize = 64;
 const MAX_CONNECTIONS: usize = 2 * MAX_JOBS;
-/// For a request to arrive. Also for a debugger to read, as all events wait for it meanwhile.
+/// How long to wait for a request to arrive, or for a debugger to read. All other events wait while
+/// a write to the debugger does.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Longer than a guard takes to restart.
+/// How long to wait for the guard to answer a resume. It is longer than a guard takes to restart.
 const GUARD_PATIENCE: Duration = Duration::from_secs(60);
 const PAUSED: &str = "the target is paused; see 0sim status";
 
 pub struct ControlServer {
     inputs: mpsc::SyncSender<Input>,
-    /// Other jobs take its environment.
+    /// The run's main job, whose environment the other jobs get.
     main: Job,
     kernel: RunningKernel,
     /// Whether whoever can reach the socket may use it, as for a declared target.
@@ -42,9 +43,10 @@ pub struct ControlServer {
 
 #[derive(Default)]
 struct State {
-    /// Set once the session has been told to run the target.
+    /// The sender to the session. It is set once the session has been told to run the target.
     session: Option<Sender<Control>>,
-    /// Set once the agent has been told to start, with where the kernel is.
+    /// The address of the kernel's `_text`, if known. The outer option is set once the agent has
+    /// been told to start.
     booted: Option<Option<u64>>,
     activity: Activity,
     last_job: JobId,
@@ -76,7 +78,8 @@ impl ControlServer {
     pub fn listen(self: &Arc<Self>, listener: UnixListener) {
         let server = self.clone();
         thread::spawn(move || {
-            // Each thread holds a clone.
+            // Each client's thread holds a clone of this, so its reference count counts the
+            // clients.
             let clients = Arc::new(());
             for stream in listener.incoming().flatten() {
                 if !server.is_public && !is_owner(&stream) {
@@ -107,7 +110,8 @@ impl ControlServer {
         lock(&self.state).debugger.is_some()
     }
 
-    /// Never waits. An agent that oversteps the job's window loses the job.
+    /// Passes a message from the agent to a job's client, without waiting. If the agent sends more
+    /// than `JOB_WINDOW` allows, the job is dropped.
     pub fn pass_to_job(&self, id: JobId, message: FromJob) {
         let jobs = &mut lock(&self.state).jobs;
         if jobs.get(&id).is_some_and(|job| job.try_send(message).is_err()) {
@@ -138,7 +142,7 @@ impl ControlServer {
         stream.set_read_timeout(None)?;
         match request {
             Ok(Request::Stop) => {
-                // First, as the run may be gone soon after it hears.
+                // Reply first, as the run may be gone soon after it hears of the stop.
                 let granted = wire::send(&stream, &Reply::Granted);
                 let _ = self.inputs.send(Input::Stop(Stop::Asked));
                 granted
@@ -151,7 +155,7 @@ impl ControlServer {
             }
             Ok(Request::Exec(command)) => self.exec(&stream, command),
             Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
-            // gdb can give orders to QEMU itself.
+            // Others may not debug, since gdb can give orders to QEMU itself.
             Ok(Request::Gdb) => decline(&stream, "only root may debug a declared target"),
             Err(_) => decline(&stream, "an older 0sim runs that target, and cannot do this"),
         }
@@ -221,7 +225,7 @@ impl ControlServer {
                 if is_free { PAUSED } else { "a debugger is attached already" },
             );
         };
-        // Under the lock, so that nothing of the stub's comes before it.
+        // Reply while holding the lock, so that nothing from the stub comes before the reply.
         wire::send(&stream, &Reply::Granted)?;
         state.debugger = Some(stream.clone());
         drop(state);

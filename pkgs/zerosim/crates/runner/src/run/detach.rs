@@ -9,7 +9,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use zerosim_sys::status;
 
 pub enum Side {
-    /// With the status to exit with.
+    /// The original process, with the status that it should exit with.
     Parent(u8),
     Child(Tether),
 }
@@ -37,12 +37,12 @@ pub unsafe fn fork() -> io::Result<Side> {
 }
 
 impl Tether {
-    /// Lets go of the user's terminal and pipes, and lets the parent exit.
+    /// Detaches the child from the user's terminal and pipes, and lets the parent exit.
     pub fn cut(mut self) -> io::Result<()> {
         setsid()?;
         let null = File::options().read(true).write(true).open("/dev/null")?;
         dup2_stdin(&null).and(dup2_stdout(&null)).and(dup2_stderr(&null))?;
-        // A parent that is gone needs no telling.
+        // The write fails only if the parent has gone already.
         let _ = self.0.write_all(&[0]);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! All that a run's main thread waits for, signals included.
+//! The queue of all that a run's main thread waits for, signals included.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
@@ -14,12 +14,12 @@ use super::verdict::Stop;
 
 pub enum Input {
     Event(Event),
-    /// With the end of the console.
+    /// The target has ended. The string is the last part of its console.
     Ended(Ending, String),
-    /// The last from a session.
+    /// The connection to the session has closed. Nothing more comes from it.
     Disconnected,
     Stop(Stop),
-    /// The answer is what the target is still paused for, if anything.
+    /// A request to resume the target. The answer is the gauge that it is still paused for, if any.
     Resume(mpsc::Sender<Option<Gauge>>),
     Resized,
 }
@@ -52,7 +52,7 @@ impl Events {
         Ok(Self { sender, receiver, finished })
     }
 
-    /// From now on, a signal ends the process at once.
+    /// Stops queueing the termination signals, so that they end the process at once.
     pub fn close(&self) {
         self.finished.store(true, Ordering::SeqCst);
     }

@@ -1,4 +1,5 @@
-//! Whatever bytes an agent sends, they pass from the session to the record without harm.
+//! A fuzz test: whatever bytes an agent sends, they pass from the session to the record without
+//! harm.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -45,7 +46,7 @@ fn message() -> impl Strategy<Value = FromAgent> {
     ]
 }
 
-/// Sound messages, with a few bytes changed.
+/// Generates a stream of valid messages, with a few bytes changed.
 fn stream() -> impl Strategy<Value = Vec<u8>> {
     (vec(message(), 1..20), vec(any::<(prop::sample::Index, u8)>(), 0..4)).prop_map(
         |(all, changes)| {

@@ -9,7 +9,7 @@ use zerosim_model::text::tame;
 use crate::console::{self, MAX_TRACE_LINES};
 
 const MAX_LISTED: usize = 20;
-/// Longer than any that Linux prints.
+/// The most bytes that are kept of a line. Linux prints none this long.
 const MAX_LINE: usize = 2048;
 const CALL_TRACE: &str = "Call Trace:";
 
@@ -20,7 +20,8 @@ pub struct KernelLog {
 }
 
 impl KernelLog {
-    /// In order of time. For each kind, they come from the source that has seen more.
+    /// Returns the events in order of time. Those of each kind come from the source that has seen
+    /// more of that kind.
     pub fn events(&self) -> Vec<KernelEvent> {
         let of_kind = |kind| {
             let all = [&self.console, &self.agent].map(|scanner| scanner.events_of(kind));
@@ -39,11 +40,13 @@ impl KernelLog {
 /// The lines of the latest report so far.
 #[derive(Default)]
 struct Report {
-    /// None for the OOM killer's, whose event comes only after its trace.
+    /// The index of the report's event. It is `None` for the OOM killer's report, whose event comes
+    /// only after its trace.
     event: Option<usize>,
     lines: Vec<String>,
     has_trace: bool,
-    /// An RCU stall has one for its own thread, and one for each CPU that holds it up.
+    /// Whether the report may have several traces. An RCU stall has one for its own thread, and one
+    /// for each CPU that holds it up.
     has_several: bool,
     is_over: bool,
 }
@@ -54,7 +57,8 @@ impl Report {
         self.has_trace.then(|| tame(&self.lines[..=last_frame].join("\n")))
     }
 
-    /// A trace's lines are indented, but for the registers of an interrupt.
+    /// Adds a line, unless the report is over. A trace ends at the first line that is not indented,
+    /// not counting the registers of an interrupt.
     fn add(&mut self, line: &str) {
         if self.is_over || console::is_noise(line) {
             return;
@@ -75,7 +79,8 @@ impl Report {
 pub struct Scanner {
     unfinished: Vec<u8>,
     follows_rule: bool,
-    /// The time of the latest line, before the log is printed again.
+    /// The time of the latest line. When a panic prints the log again, lines up to this time are
+    /// skipped.
     latest_s: f64,
     is_replay: bool,
     events: Vec<KernelEvent>,
@@ -83,7 +88,8 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// `now_s` is the target time for lines that have none of their own.
+    /// Scans more bytes of the log. `now_s` is the target time for lines that have none of their
+    /// own.
     pub fn feed(&mut self, bytes: &[u8], now_s: f64) {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.unfinished.extend(piece.iter().take(MAX_LINE - self.unfinished.len()));
@@ -128,7 +134,8 @@ impl Scanner {
         }
     }
 
-    /// An oops has up to three headlines, close together.
+    /// Whether an oops has just begun. One has up to three headlines close together, which make a
+    /// single event.
     fn is_in_oops(&self) -> bool {
         self.report.as_ref().is_some_and(|report| {
             let is_bug = report.event.is_some_and(|index| self.events[index].kind == Kind::Bug);
@@ -155,7 +162,8 @@ impl Scanner {
         self.report = Some(Report { event, has_several, ..Report::default() });
     }
 
-    /// Gives the trace, if it still has no event.
+    /// Ends the current report, and gives its trace to its event. If it has no event yet, the trace
+    /// is returned.
     fn close_report(&mut self) -> Option<String> {
         let report = self.report.take()?;
         let Some(index) = report.event else { return report.trace() };
@@ -164,7 +172,8 @@ impl Scanner {
     }
 }
 
-/// Lockdep's warnings follow a rule of `=`. Any other that names no function is only advice.
+/// Returns the kind of event that a line starts, if any. A `WARNING:` counts only if it names a
+/// function, or follows a rule of `=` as lockdep's do. Any other is only advice.
 fn kind_of(line: &str, follows_rule: bool) -> Option<Kind> {
     let has = |parts: &[&str]| parts.iter().all(|part| line.contains(part));
     let starts = |starts: &[&str]| starts.iter().any(|start| line.starts_with(start));

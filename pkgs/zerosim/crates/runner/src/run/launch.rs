@@ -73,7 +73,7 @@ impl Launcher {
     }
 }
 
-/// What an embedded platform and its QEMU print, from where this run came in.
+/// The log of an embedded platform and its QEMU, from the point at which this run began to use it.
 pub struct Log {
     file: File,
     start: u64,
@@ -92,7 +92,7 @@ enum Peer {
 }
 
 impl Link {
-    /// The end of it.
+    /// Returns the last part of the platform's log, which is empty unless the platform is embedded.
     pub fn platform_log(&self) -> String {
         match &self.peer {
             Peer::Thread(_) => String::new(),

@@ -61,7 +61,8 @@ pub fn run(spec: &RunSpec) -> Result<u8> {
     }
     let (mut machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(spec, &machine, &install)?;
-    // Only now, so that what cannot work on any engine is refused at once.
+    // Try nested KVM only after the preflight, so that what cannot work on any engine is refused at
+    // once.
     if settings.platform.engine == Engine::Kvm && !spec.dry_run {
         machine = trial::probe(&spec.platform)?;
         settings = preflight::check(spec, &machine, &install)?;
@@ -81,7 +82,7 @@ pub fn run(spec: &RunSpec) -> Result<u8> {
     }
     start(spec, &machine, &settings, install, &out, None, |dir| {
         let Some(tether) = tether else { return Ok(()) };
-        // Whoever does not read this can ask `0sim status`.
+        // A failed write is harmless, since `0sim status` shows the name too.
         let _ = writeln!(io::stdout(), "{name}");
         if !spec.quiet {
             say!("0sim: result   {}", dir.shown.display());
@@ -125,7 +126,7 @@ fn start(
     let events = Events::with_signals()?;
     let mut dir = ResultDir::claim(out, spec.out.is_none())?;
     let mut record = record::first(spec, machine, settings, digests, &dir.real);
-    // A declared target's unit sees to that.
+    // A declared target needs no finalizer, since its unit finishes the result.
     let _finalizer = declared.is_none().then(|| Finalizer::start(&dir.real)).transpose()?;
 
     let Kernel { release, vmlinux, .. } = settings.target.kernel.clone();
@@ -168,7 +169,8 @@ fn entry(
     }
 }
 
-/// Only a run that nobody could find again has to be listed.
+/// Registers the run, and returns the sockets to serve. A failure is an error only for a detached
+/// run, which nobody could find again.
 fn list(
     registration: &mut Registration,
     is_shared: bool,

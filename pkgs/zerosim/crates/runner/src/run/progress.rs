@@ -31,7 +31,7 @@ type Topic = (Phase, bool);
 
 #[derive(Default)]
 struct Screen {
-    /// Our line is on it.
+    /// Whether the progress line is on the screen.
     drawn: bool,
     /// The command has left a line unfinished, such as a prompt.
     mid_line: bool,
@@ -53,7 +53,8 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// A thread does the printing, so that a stderr that nobody reads cannot hold up a Ctrl-C.
+    /// Starts a thread that prints the progress, so that a stderr that nobody reads cannot hold up
+    /// a Ctrl-C.
     pub fn start(quiet: bool) -> Self {
         let screen = Arc::new(Mutex::new(Screen { closed: quiet, ..Screen::default() }));
         let (lines, queue) = mpsc::sync_channel(1);
@@ -141,7 +142,7 @@ fn status_line(phase: Phase, record: &Record) -> String {
     }
 }
 
-/// Why a run failed is said even when it is to be quiet.
+/// Prints the closing summary. With `quiet`, it prints only the reason why the run failed.
 pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
     if let Some(message) = &record.message {
         print(&format!("0sim: {message}\n"));

@@ -1,4 +1,5 @@
-//! Reads a session's events, and deals with the streams among them itself.
+//! Reads a session's events. It handles the streams, such as the console and the command's output,
+//! and passes the other events to the main thread.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Write};
@@ -15,7 +16,7 @@ use super::stdio::Output;
 use super::verdict::Stop;
 use crate::result_dir::LateLog;
 
-/// Enough of the console for a panic and its trace.
+/// How much of the console's end is kept in memory. It is enough for a panic and its trace.
 const CONSOLE_TAIL: usize = 64 << 10;
 
 pub struct Reader {
@@ -75,7 +76,7 @@ impl Reader {
             FromJob::Stdout(bytes) => self.stdout.write(&bytes).err().map(Input::Stop),
             FromJob::Stderr(bytes) => self.stderr.write(&bytes).err().map(Input::Stop),
             FromJob::WantsStdin => self.stdin_requests.try_send(()).ok().and(None),
-            // The session ends on this.
+            // The session reports the main job's exit as `Event::Ended` instead.
             FromJob::Exited(_) => None,
         }
     }

@@ -1,6 +1,6 @@
-//! What a run's `result.json` says at first, and what the platform and the target add to it.
+//! Builds a run's `result.json`: its first contents, and what the platform and the target add.
 //!
-//! The target may say anything, any number of times. None of it makes the record grow for ever.
+//! The target may send anything, any number of times, so what is kept of it is bounded.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -26,9 +26,10 @@ use super::kernel_log::KernelLog;
 use super::shortage;
 use crate::preflight::Settings;
 
-/// More than firmware keeps of a target's RAM.
+/// How far a target's memory map may differ from its size without a warning. Firmware keeps less
+/// than this.
 const FIRMWARE_SLACK: u64 = 16 * MIB;
-/// As `uname` has it.
+/// The longest kernel release that `uname` can return.
 const MAX_RELEASE: usize = 64;
 const MAX_AGENT_WARNINGS: usize = 3;
 
@@ -108,7 +109,7 @@ pub fn first(
 #[derive(Default)]
 pub struct Recorder {
     pub record: Record,
-    /// Each budget is warned of once.
+    /// The budgets that have been warned of, so that each gets only one warning.
     warned: HashSet<Budget>,
     has_guard: bool,
     has_booted: bool,
@@ -125,7 +126,7 @@ impl Recorder {
         self.kernel_log.console.feed(bytes, self.record.time.target_s);
     }
 
-    /// Brings the record's list up to date.
+    /// Updates the record's list of kernel events from the log so far.
     pub fn list_kernel_events(&mut self) {
         self.record.kernel_events = self.kernel_log.events();
     }
@@ -147,7 +148,7 @@ impl Recorder {
         platform.swap_devices = facts.swap.devices;
     }
 
-    /// Gives the tightest budget that is low, if any.
+    /// Records a sample, and returns the tightest budget that is low, if any.
     pub fn sample(
         &mut self,
         sample: &Sample,
@@ -205,7 +206,7 @@ impl Recorder {
                 memory.touched_bytes =
                     memory.touched_bytes.max(*used_bytes).min(target.memory_bytes);
             }
-            // With no platform to keep its time, the guest has to say.
+            // A ground-truth run has no platform to keep its time, so use the guest's uptime.
             FromAgent::Uptime(ns) if target.ground_truth => time.target_s = *ns as f64 / 1e9,
             _ => {}
         }

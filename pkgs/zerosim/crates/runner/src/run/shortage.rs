@@ -4,7 +4,7 @@ use zerosim_model::budget::{Budget, Gauge, Holdings};
 use zerosim_model::settings::Platform;
 use zerosim_shared::size::Size;
 
-/// What filled up, how well the target's data compressed, and what to do.
+/// Says what has filled up, how well the target's data compressed, and what to do about it.
 pub fn explain(gauge: Gauge, holdings: Holdings, platform: &Platform) -> String {
     let advice = advice(gauge.budget, platform);
     if gauge.budget == Budget::Results {

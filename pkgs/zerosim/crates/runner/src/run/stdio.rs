@@ -26,11 +26,12 @@ pub fn feed_stdin(
     Ok(())
 }
 
-/// One of the command's outputs, which goes both to the result directory and to ours.
+/// One of the command's output streams, which is copied both to the result directory and to our own
+/// stream.
 pub struct Output {
     kept: File,
     shown: File,
-    /// Set if it shares the screen with the progress line.
+    /// The progress line, if this output shares a terminal with it.
     progress: Option<Progress>,
 }
 

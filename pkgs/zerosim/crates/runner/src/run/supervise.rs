@@ -62,7 +62,7 @@ pub struct Run<'a> {
     /// How many times the session has been asked to resume, and who waits for the answer.
     resumes: (u32, Vec<mpsc::Sender<Option<Gauge>>>),
     is_disconnected: bool,
-    /// The command is the default shell, or has a terminal.
+    /// Whether the run is interactive: its command is the default shell, or has a terminal.
     is_session: bool,
 }
 
@@ -94,7 +94,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Gives the last record and the exit status. By then the target is gone.
+    /// Launches the target and follows it to its end. Returns the final record and the exit status,
+    /// by which time the target is gone.
     pub fn follow(mut self, launcher: Launcher, events: &Events, dir: &ResultDir) -> (Record, u8) {
         if let Err(error) = self.attend(launcher, events, dir) {
             self.conclude(Verdict::error(format!("{error:#}")));
@@ -125,7 +126,7 @@ impl<'a> Run<'a> {
             dir.create_scratch_disk(bytes).context("cannot make the scratch disk")?;
         }
         dir.create_outbox()?;
-        // A session at a terminal holds whatever was typed or looked at in it.
+        // An interactive transcript is private, as it holds whatever was typed or looked at.
         let transcript = |name| if self.is_session { dir.private_log(name) } else { dir.log(name) };
         let monitor =
             |monitor: &Monitor| Ok((monitor.source, dir.late_log(&monitor.source.file())?));
@@ -165,7 +166,7 @@ impl<'a> Run<'a> {
         self.conclude(verdict);
         dir.collect(&mut self.recorder.record);
         threshold::apply(&self.thresholds, &mut self.recorder.record);
-        // Freeing terabytes takes minutes, in which this process may be killed.
+        // Save now: freeing terabytes takes minutes, in which this process may be killed.
         let _ = dir.save(&self.recorder.record);
         if has_ended && self.settings.platform.name.is_some() {
             self.wind_down(&events.receiver, TEARDOWN, true);
@@ -181,7 +182,8 @@ impl<'a> Run<'a> {
         self.send_and(control, |_, _| {});
     }
 
-    /// A session that is gone is noticed by its reader.
+    /// Queues a message for the session, and calls `then` once it is sent. Errors are ignored,
+    /// since the reader notices a session that has gone.
     fn send_and(
         &self,
         control: Control,
@@ -192,7 +194,8 @@ impl<'a> Run<'a> {
         let _ = self.errands.as_ref().map(|errands| errands.send(errand));
     }
 
-    /// Until the session ends, or goes away (`None`), or there is a reason to stop it.
+    /// Handles inputs until the session ends, and returns its ending and the end of the console.
+    /// Returns `None` if the session goes away, and an error if there is a reason to stop it.
     fn wait(
         &mut self,
         inputs: &mpsc::Receiver<Input>,
@@ -251,14 +254,14 @@ impl<'a> Run<'a> {
         entry.hidden_s = record.time.hidden_s;
         self.registration.update();
         match dir.save(record).map_err(Stop::cannot_save) {
-            // The guard pauses it, and the user may yet make room.
+            // A detached run goes on: the guard pauses its target, and the user may yet make room.
             Err(Stop::ResultsDiskFull(_)) if self.registration.entry.detached => Ok(()),
             saved => saved,
         }
     }
 
-    /// Takes what an ending session still has to say, and tells whether it got to its end. Another
-    /// signal cuts that short.
+    /// Records the last events of a session until it ends, or with `until_gone` until it
+    /// disconnects. Returns false if `limit` passes or another signal comes first.
     fn wind_down(
         &mut self,
         inputs: &mpsc::Receiver<Input>,
@@ -329,7 +332,7 @@ impl<'a> Run<'a> {
     fn sample(&mut self, sample: &Sample) -> Result<(), Stop> {
         self.record_sample(sample);
         let entry = &mut self.registration.entry;
-        // A target stays as it is while its guard is away.
+        // While no guard answers, the target stays paused or running as it was.
         if let Some(standing) = &sample.standing {
             match standing.paused {
                 Some(gauge) if !entry.detached => {

@@ -17,7 +17,8 @@ use super::shortage;
 use crate::console::{self, PANIC, after};
 use crate::embedded;
 
-/// From the kernel's decompressor when it fails, and from halt(8). Neither ends QEMU.
+/// What the console shows when the kernel's decompressor fails, and after halt(8). Neither ends
+/// QEMU.
 const HALTED: [&[u8]; 2] = [b" -- System halted", b"reboot: System halted"];
 const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Failed to allocate"];
 
@@ -25,9 +26,9 @@ const OUT_OF_MEMORY: [&str; 3] = ["Out of memory", "deadlocked on memory", "Fail
 #[derive(Debug)]
 pub enum Stop {
     Signal(i32),
-    /// By `0sim stop`.
+    /// The user has run `0sim stop`.
     Asked,
-    /// Nobody would resume a run in the foreground.
+    /// The guard has paused a run in the foreground, which nobody would resume.
     Paused(Gauge, Holdings),
     ResultsDiskFull(io::Error),
     Timeout(Duration),
@@ -114,7 +115,7 @@ impl Verdict {
         }
     }
 
-    /// The platform went away without a word.
+    /// Returns the verdict for a platform that has gone away without reporting an end.
     pub fn lost(qemu: Option<ExitStatus>, log: &str) -> Self {
         let clue = embedded::cause_of_death(qemu, log);
         Self::error(format!("the platform died: {clue}; see {PLATFORM_LOG}"))

@@ -1,4 +1,5 @@
-//! Which perf events stand for what: from `data/events.toml`, or as the user names them.
+//! Chooses the perf events that slow memory counts, from `data/events.toml` or from those that the
+//! user names.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -67,7 +68,8 @@ fn of_cpu(vendor: &str, family: u32, model: u32, is_tiered: bool) -> Result<Vec<
     Ok(counters.collect())
 }
 
-/// A CPU has few counters, so only those that the model will use.
+/// Keeps only the counters that `spec` needs, since a CPU has few. Adds one for cycles if stalls
+/// are counted.
 pub fn needed(mut counters: Vec<Counter>, spec: &MemorySpec) -> Result<Vec<Counter>> {
     let has = |role| counters.iter().any(|counter| counter.role == role);
     let (has_stalls, has_fills) = (has(Role::Stalls) && spec.read.is_some(), has(Role::Fills));

@@ -1,5 +1,5 @@
-//! Reads the groups and scalars of libconfig's syntax, each with its line. The crates for it keep
-//! no lines.
+//! Reads the groups and scalars of libconfig's syntax, each with its line number. The existing
+//! crates do not keep line numbers.
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -7,7 +7,7 @@ const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub struct Setting {
-    /// In lower case, with a dot after each group.
+    /// The setting's full name in lower case, such as `latency.read`.
     pub path: String,
     pub line: usize,
     pub value: String,

@@ -12,7 +12,7 @@ use zerosim_model::slow::memory::{MemorySpec, SlowMemory};
 use zerosim_model::spec::RunSpec;
 use zerosim_platform::slow::MAX_EVENTS;
 
-/// Fails where it could not be delayed.
+/// Plans the slow memory that `spec` asks for. Fails if this platform could not delay it.
 pub fn plan(spec: MemorySpec, run: &RunSpec, engine: Engine) -> Result<SlowMemory> {
     let is_counted = spec.is_counted();
     let is_raw = |counter: &Counter| !matches!(counter.source, Source::Tracepoint(_));

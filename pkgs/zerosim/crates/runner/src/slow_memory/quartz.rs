@@ -10,7 +10,8 @@ use zerosim_sys::toml_file;
 
 use super::libconfig::{self, Setting};
 
-/// Its key, the flags that must be on for that, and our setting with the unit of its number.
+/// The keys that are followed. Each row has Quartz's key, the flags that must be on for it, our
+/// setting, and the unit of its number.
 const KEYS: [(&str, &[&str], &str, &str); 5] = [
     ("latency.read", LATENCY, "read", "ns"),
     ("latency.write", LATENCY, "write", "ns"),
@@ -21,7 +22,7 @@ const KEYS: [(&str, &[&str], &str, &str); 5] = [
 const LATENCY: &[&str] = &["latency.enable", "latency.inject_delay"];
 const WRITE_BANDWIDTH: &str = "bandwidth.write";
 
-/// Also gives notes on what it has not followed.
+/// Reads an `nvmemul.ini`. Also returns notes on the settings that it has not followed.
 pub fn read(path: &Path) -> Result<(MemorySpec, Vec<String>)> {
     parse(&toml_file::read_text(path)?)
 }

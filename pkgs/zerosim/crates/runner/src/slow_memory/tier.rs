@@ -1,5 +1,5 @@
-//! A slow tier. Counters tell only local memory from remote, so it lies on another of the
-//! platform's NUMA nodes than the vCPUs and the rest.
+//! Places a slow tier on the platform's NUMA nodes. Counters tell only local memory from remote, so
+//! the tier goes on another node than the vCPUs and the fast memory.
 
 use std::fs;
 
@@ -13,7 +13,7 @@ const NODES: &str = "/sys/devices/system/node";
 struct Node {
     id: u32,
     cpus: Cpus,
-    /// To each node that is online.
+    /// The distance from this node to each node that is online.
     distances: Vec<u32>,
     has_memory: bool,
 }
@@ -44,7 +44,8 @@ fn among(nodes: &[Node], bytes: u64, pin: Option<&Cpus>) -> Result<Tier> {
         .find(|(_, node)| fits(&node.cpus))
         .context("with a slow tier, --pin must keep to one node that has memory")?;
     let others = usable().filter(|(_, node)| node.id != fast.id);
-    // A socket before a node without CPUs, whose loads the counters may not call remote.
+    // Prefer a node with CPUs, and then the farthest. The counters may not count loads from a node
+    // without CPUs as remote.
     let rank =
         |(index, node): &(usize, &Node)| (!node.cpus.0.is_empty(), fast.distances.get(*index));
     let slow = others.max_by_key(rank).map_or(fast.id, |(_, node)| node.id);
