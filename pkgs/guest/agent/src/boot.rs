@@ -1,4 +1,4 @@
-//! What a bare kernel needs before anything else: its own file systems and drivers.
+//! Prepares a freshly booted kernel: mounts its own file systems and loads its drivers.
 
 use std::ffi::CStr;
 use std::fs::{self, File};
@@ -15,7 +15,7 @@ use zerosim_shared::agent::MODULES_DIR;
 pub const KERNEL_MOUNTS: [(&str, &str); 3] =
     [("/dev", "devtmpfs"), ("/proc", "proc"), ("/sys", "sysfs")];
 
-/// Those that a command may want, and a kernel may lack.
+/// The file systems that a command may want, but that a kernel may lack.
 const OPTIONAL_MOUNTS: [(&str, &str); 5] = [
     ("/dev/pts", "devpts"),
     ("/dev/shm", "tmpfs"),
@@ -71,7 +71,8 @@ fn load_modules() -> Result<()> {
     Ok(())
 }
 
-/// The list is in order of address, and only per-CPU variables come earlier.
+/// Finds the address of `_text` in `/proc/kallsyms`. Only the start of the list is read, since it
+/// is in order of address and only per-CPU variables come earlier.
 pub fn text_address() -> Option<u64> {
     let lines = BufReader::new(File::open("/proc/kallsyms").ok()?).lines().map_while(Result::ok);
     lines.take(4096).find_map(|line| u64::from_str_radix(line.strip_suffix(" T _text")?, 16).ok())

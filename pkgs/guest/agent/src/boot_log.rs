@@ -1,4 +1,4 @@
-//! The part of a quiet boot's log that was kept off the console.
+//! Recovers the part of a quiet boot's log that was kept off the console.
 //!
 //! Each character on the serial console costs an exit to QEMU. The same text takes a handful of
 //! exits on the agent's own port.
@@ -13,14 +13,14 @@ const READ_ALL: i32 = 3;
 const CONSOLE_LEVEL: i32 = 8;
 const SIZE_BUFFER: i32 = 10;
 
-/// Makes the console what it would have been, and gives what it has missed.
+/// Restores the console's usual log level, and returns the lines that it has missed.
 pub fn end_quiet() -> io::Result<Vec<u8>> {
-    // Until now, a panic had to print the whole log.
+    // From now on the console misses nothing, so a panic need not print the whole log.
     let _ = fs::write("/proc/sys/kernel/panic_print", "0");
     // SAFETY: these two actions ignore the buffer.
     let call = |action, value| check(unsafe { libc::klogctl(action, std::ptr::null_mut(), value) });
     call(CONSOLE_LEVEL, USUAL_LOGLEVEL.into())?;
-    // Each line gains a prefix as it is read.
+    // Allow twice the size of the kernel's buffer, since each line gains a prefix as it is read.
     let mut log = vec![0_u8; 2 * call(SIZE_BUFFER, 0)?];
     // SAFETY: the kernel writes no more than this many bytes.
     let length =

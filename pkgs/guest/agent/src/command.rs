@@ -15,7 +15,7 @@ use zerosim_shared::procfs::Counters;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Our ends of a running command's streams. A terminal has no `stderr` apart.
+/// Our ends of a running command's streams. A command on a terminal has no separate `stderr`.
 pub struct Process {
     pub pid: Pid,
     pub stdin: File,
@@ -32,7 +32,7 @@ pub fn spawn(job: &Job) -> Result<Process, Exit> {
 fn try_spawn(program: &OsStr, job: &Job) -> io::Result<Process> {
     let mut command = Command::new(program);
     command.args(job.argv.iter().skip(1));
-    // Otherwise it starts where the main job did.
+    // If the target has no such folder, the job starts where the main job did.
     if Path::new(&job.cwd).is_dir() {
         command.current_dir(&job.cwd);
     }
@@ -54,7 +54,8 @@ fn try_spawn(program: &OsStr, job: &Job) -> io::Result<Process> {
     })
 }
 
-/// The user's environment, with the guest's own programs for whatever the machine lacks.
+/// Gives the command the user's environment and `$ZEROSIM_OUT`. The guest's own programs go last on
+/// `PATH`, for whatever the user's machine lacks.
 fn set_environment(command: &mut Command, job: &Job) {
     let path = job.env.iter().find(|(name, _)| name == "PATH");
     let mut path = path.map_or(DEFAULT_PATH.into(), |(_, value)| value.clone());
@@ -62,7 +63,8 @@ fn set_environment(command: &mut Command, job: &Job) {
     command.env_clear().envs(job.env.clone()).env("PATH", path).env("ZEROSIM_OUT", RESULT_DIR);
 }
 
-/// Gives the command a session of its own, on pipes or on a terminal, whose other side it returns.
+/// Gives the command a session of its own, on a terminal if `size` is given or else on pipes.
+/// Returns our side of the terminal.
 fn attach_stdio(command: &mut Command, size: Option<TerminalSize>) -> io::Result<Option<File>> {
     // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
     unsafe {

@@ -18,23 +18,24 @@ use zerosim_shared::channel::{self, Sender};
 
 use crate::{command, leftovers};
 
-/// What a job other than the main one has for each of its outputs.
+/// Limits the output of a job other than the main one: how much may be in flight, and how long it
+/// is read for.
 #[derive(Clone)]
 struct Leash {
     /// Holds a token for each chunk that is on its way.
     window: mpsc::SyncSender<()>,
-    /// A pipe that is closed when the command ends.
+    /// The read end of a pipe whose other end is closed when the command ends.
     lives: Arc<OwnedFd>,
 }
 
-/// Ends once the command has and nothing is left to read, even if it has left a child that holds
-/// the other end.
+/// One of a job's output streams. With a leash, it ends once the command has ended and nothing is
+/// left to read, even if a child of the command still holds the other end.
 struct Output(File, Option<Leash>);
 
 impl Read for Output {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if let Some(Leash { lives, .. }) = &self.1 {
-            // The pipe first, so that output from just before the end is seen.
+            // Poll `lives` first, so that output from just before the command's end is seen.
             let mut fds = [PollFd::new(lives, PollFlags::IN), PollFd::new(&self.0, PollFlags::IN)];
             poll(&mut fds, None)?;
             if fds[1].revents().is_empty() {
@@ -48,24 +49,26 @@ impl Read for Output {
 struct Running {
     pid: Pid,
     stdin: mpsc::Sender<Vec<u8>>,
-    /// What `/proc` calls that stream.
+    /// The name of the job's standard input in `/proc`, such as `pipe:[123]`.
     stdin_name: PathBuf,
     terminal: Option<File>,
     window: mpsc::Receiver<()>,
-    /// Taken when the process is reaped. From then on `pid` may be another's.
+    /// Receives the process's status, and is taken when the process is reaped. From then on, `pid`
+    /// may belong to another process.
     ended: Option<mpsc::Sender<WaitStatus>>,
 }
 
 #[derive(Clone)]
 struct Jobs {
-    /// Held across a spawn and across a reap. Otherwise init could reap a child before it is
-    /// listed, or one that failed to exec and that the standard library waits for itself.
+    /// The running jobs. The lock is held across a spawn and across a reap. Otherwise init could
+    /// reap a child before it is listed, or one that failed to exec and that the standard library
+    /// waits for itself.
     running: Arc<Mutex<HashMap<JobId, Running>>>,
     platform: Sender<FromAgent>,
 }
 
-/// Returns once the main job has ended, and all its output has been sent. What is written to the
-/// `kept` folders outlasts the target.
+/// Runs the main job, and returns once it has ended and all its output has been sent. `kept` lists
+/// the folders whose contents outlast the target.
 pub fn run(
     job: &Job,
     kept: &[PathBuf],
@@ -85,7 +88,7 @@ pub fn run(
     if let Some(warning) = leftovers::await_writers(kept, &stdin_name.unwrap_or_default()) {
         platform.send(&FromAgent::Warning(warning))?;
     }
-    // Held from here on, so that nothing more starts.
+    // Hold the lock from here on, so that no more jobs start.
     let _running = jobs.lock();
     // What the command left running would keep its output open for ever.
     // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
@@ -98,7 +101,8 @@ impl Jobs {
         self.running.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The thread ends when the command has, and its output has been sent.
+    /// Starts a job. Returns a thread that ends, with the job's exit, once the command has ended
+    /// and its output has been sent.
     fn start(&self, id: JobId, job: &Job) -> Result<JoinHandle<Exit>, Exit> {
         let pipe = pipe_with(PipeFlags::CLOEXEC);
         let (lives, alive) = pipe.map_err(|error| Exit::NotExecutable(error.to_string()))?;
@@ -175,7 +179,8 @@ impl Jobs {
         }
     }
 
-    /// Waits for any child, as orphans become init's. Gives the job that it was, if any.
+    /// Waits for any child and reaps it, as orphans become init's children too. Returns the child's
+    /// job, if it was one.
     fn reap(&self) -> io::Result<Option<JobId>> {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::All, peek))?;

@@ -12,16 +12,18 @@ use rustix::event::{PollFd, PollFlags, poll};
 use zerosim_shared::agent::FromAgent;
 use zerosim_shared::channel::{CHUNK, Sender};
 
-/// This runs in the target, so a kernel that logs all the time is read in batches.
+/// The pause before each batch is read. The reader runs in the target, so it must not be kept busy
+/// by a kernel that logs all the time.
 const REST: Duration = Duration::from_secs(1);
-/// Linux refuses a buffer that is too small for the next record.
+/// The size of the read buffer. Linux refuses one that is too small for the next record.
 const MAX_RECORD: usize = 8192;
-/// A kernel can log faster than this reads. It is more records than the usual buffer holds.
+/// The most records in a batch, since a kernel can log faster than we read. It is more than the
+/// usual log buffer holds.
 const MAX_BATCH: usize = 1 << 16;
 
 #[derive(Clone)]
 pub struct KernelLog {
-    /// Held for a whole batch, so that batches keep their order.
+    /// The open `/dev/kmsg`. The lock is held for a whole batch, so that batches keep their order.
     records: Arc<Mutex<File>>,
     platform: Sender<FromAgent>,
 }
@@ -50,7 +52,7 @@ impl KernelLog {
         for _ in 0..MAX_BATCH {
             match records.read(&mut buffer) {
                 Ok(length) => lines.extend(as_on_console(&buffer[..length])),
-                // Some were overwritten before they could be read.
+                // Some records were overwritten before they could be read. Go on with the next.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
                 Err(_) => break,
             }
@@ -62,7 +64,8 @@ impl KernelLog {
     }
 }
 
-/// The form of a record is in Linux's `Documentation/ABI/testing/dev-kmsg`.
+/// Formats a record of `/dev/kmsg` as the console would show it. Linux describes the record in
+/// `Documentation/ABI/testing/dev-kmsg`.
 fn as_on_console(record: &[u8]) -> Option<String> {
     let (header, text) = std::str::from_utf8(record).ok()?.lines().next()?.split_once(';')?;
     let micros: u64 = header.split(',').nth(2)?.parse().ok()?;

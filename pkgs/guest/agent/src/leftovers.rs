@@ -1,9 +1,9 @@
-//! What the command leaves running. It is all killed, but a writer first gets to finish.
+//! Lets the processes that a command leaves running finish their writing, before they are killed.
 //!
 //! Nothing says whether a process means to end, so this goes by its open files. One that reads a
 //! pipe with no writer left, as `gzip` does after `> >(gzip >FILE)`, has only its flushing to do.
-//! One that merely writes a file that will be kept may as well be an endless load with a log, so
-//! it gets far less time.
+//! One that merely writes a file that will be kept may as well be an endless load with a log, so it
+//! gets far less time.
 
 use std::collections::HashSet;
 use std::fs;
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::quiet::Watch;
 
-/// In order of how much time it earns.
+/// A reason to wait for a process. A later variant earns more time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Claim {
     Writes,
@@ -21,7 +21,8 @@ enum Claim {
 }
 
 impl Claim {
-    /// How long it may rest at a stretch, and how long it may take in all, in target time.
+    /// Returns how long the target may be idle at a stretch, and how long to wait in all, both in
+    /// target time.
     fn patience(self) -> (Duration, Duration) {
         match self {
             Self::Writes => (Duration::from_millis(200), Duration::from_secs(2)),
@@ -32,13 +33,13 @@ impl Claim {
 
 struct OpenFile {
     pid: u32,
-    /// As its link in `/proc` has it.
+    /// The file's name, as its link in `/proc/PID/fd` gives it.
     name: PathBuf,
     is_written: bool,
 }
 
-/// `kept` are the folders that outlast the target, and `input` is the command's standard input.
-/// Gives a warning if a writer is about to be killed at its work.
+/// Waits for leftover processes to finish writing. `kept` lists the folders that outlast the
+/// target, and `input` is the command's standard input. Returns a warning if it gives up on one.
 pub fn await_writers(kept: &[PathBuf], input: &Path) -> Option<String> {
     let (start, mut watch) = (Instant::now(), Watch::start());
     let mut rested = Duration::ZERO;

@@ -33,7 +33,8 @@ use crate::root::Root;
 use crate::usage::Usage;
 
 fn main() {
-    // Anywhere else it would mount over the system, kill its processes and reboot it.
+    // Refuse to run except as init, since the agent would mount over the system, kill its processes
+    // and reboot it.
     if std::process::id() != 1 {
         eprintln!("{FAILURE_PREFIX}this is the init process of a target; use `0sim run`");
         std::process::exit(2);
@@ -73,7 +74,7 @@ fn serve() -> Result<()> {
             platform.send(&FromAgent::BootLog(piece.into()))?;
         }
     }
-    // A kernel without CONFIG_PRINTK has none.
+    // A kernel without `CONFIG_PRINTK` has no log to follow.
     let kernel_log = KernelLog::follow(platform.clone()).ok();
     let warn = |text: String| platform.send(&FromAgent::Warning(text));
     if root::enter(&setup, job.cwd.as_ref())? == Root::ReadOnly {

@@ -1,4 +1,5 @@
-//! The loopback interface, and QEMU's user-mode network. Its addresses are fixed, so need no DHCP.
+//! Brings up the loopback interface, and QEMU's user-mode network. That network's addresses are
+//! fixed, so no DHCP is needed.
 
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
@@ -9,7 +10,8 @@ use rustix::net::{AddressFamily, SocketType, socket};
 
 const INTERFACE: &str = "eth0";
 const RESOLVER: &str = "/etc/resolv.conf";
-/// The QEMU on the user's machine answers here, whether it runs the target or its platform.
+/// The contents of `resolv.conf`. The QEMU on the user's machine answers at this address, whether
+/// it runs the target or its platform.
 const NAME_SERVER: &str = "nameserver 10.0.2.3\n";
 
 pub fn start(subnet: Option<u8>) -> Result<()> {
@@ -18,7 +20,8 @@ pub fn start(subnet: Option<u8>) -> Result<()> {
     }
     let Some(subnet) = subnet else { return Ok(()) };
     connect(subnet).context("no network: the kernel needs CONFIG_INET and CONFIG_VIRTIO_NET")?;
-    // A link there would lead to a service that the target lacks. In a share, the file is real.
+    // Replace the file, since it may be a link to a service that the target lacks. Do so only on
+    // the overlay: in a share, it is the user's real file.
     if is_throwaway("/etc") {
         let _ = fs::remove_file(RESOLVER);
         fs::write(RESOLVER, NAME_SERVER).with_context(|| format!("cannot write {RESOLVER}"))?;
@@ -61,7 +64,7 @@ fn request(interface: &str) -> libc::ifreq {
     request
 }
 
-/// A `sockaddr_in`, in which the address follows two bytes of port.
+/// Builds a `sockaddr_in`, in which the address follows two bytes of port.
 fn address(octets: [u8; 4]) -> libc::sockaddr {
     let mut address = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data: [0; 14] };
     address.sa_data[2..6].copy_from_slice(&octets.map(|octet| octet as _));

@@ -21,7 +21,7 @@ pub struct Phases {
 
 impl Phases {
     pub fn start(platform: Sender<FromAgent>) -> Result<Self> {
-        // A machine that is itself a target has one, which shows through the overlay.
+        // If the user's machine is itself a target, its socket shows through the overlay.
         let _ = fs::remove_file(PHASE_SOCKET);
         let listener = UnixListener::bind(PHASE_SOCKET).context(PHASE_SOCKET)?;
         fs::set_permissions(PHASE_SOCKET, Permissions::from_mode(0o666))?;
@@ -31,7 +31,8 @@ impl Phases {
         thread::spawn(move || {
             for program in listener.incoming().flatten() {
                 let server = server.clone();
-                // A target that is short of memory may have no thread to give. It runs on, paced.
+                // A target that is short of memory may fail to start a thread. The program then
+                // runs on, without counting as measuring.
                 let _ = thread::Builder::new().spawn(move || server.attend(program));
             }
         });
@@ -44,7 +45,7 @@ impl Phases {
 
     fn attend(&self, mut program: UnixStream) -> io::Result<()> {
         self.update(|count| Some(count? + 1))?;
-        // It waits for this byte, so that our work is no part of what it measures.
+        // The program waits for this byte, so that our work is no part of what it measures.
         let _ = program.write_all(b"\n").and_then(|()| io::copy(&mut program, &mut io::sink()));
         self.update(|count| Some(count? - 1))
     }

@@ -1,4 +1,4 @@
-//! The target's root: the user's machine, read-only, under a throwaway overlay.
+//! Builds the target's root file system: the user's machine, read-only, under a throwaway overlay.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -19,7 +19,8 @@ const KEPT_MODULES: &str = "/kept/modules";
 #[derive(PartialEq)]
 pub enum Root {
     Overlay,
-    /// For a kernel without overlayfs, such as `defconfig`'s. It gets an empty `/run` and `/tmp`.
+    /// The root is read-only, with an empty `/run` and `/tmp`. This is for a kernel without
+    /// overlayfs, such as `defconfig`'s.
     ReadOnly,
 }
 
@@ -32,7 +33,7 @@ fn bind(from: &Path, to: &Path) -> Result<()> {
     mount_bind(from, to).with_context(|| format!("cannot mount {}", from.display()))
 }
 
-/// Makes it this process's root, and enters `cwd`.
+/// Builds the root, makes it this process's root, and enters `cwd`.
 pub fn enter(setup: &Setup, cwd: &Path) -> Result<Root> {
     let root = mount_machine()?;
     let scratch: &[&str] = if root == Root::Overlay { &[] } else { &["/run", "/tmp"] };
@@ -63,7 +64,8 @@ pub fn enter(setup: &Setup, cwd: &Path) -> Result<Root> {
         }
     }
 
-    // Moved over the initramfs first, since a plain chroot would forbid user namespaces.
+    // Move the new root over the initramfs first, since a plain chroot would forbid user
+    // namespaces.
     env::set_current_dir(ROOT)?;
     mount_move(".", "/")?;
     rustix::process::chroot(".")?;
@@ -71,7 +73,8 @@ pub fn enter(setup: &Setup, cwd: &Path) -> Result<Root> {
     Ok(root)
 }
 
-/// Written through, so that a target which dies leaves what it had.
+/// Mounts a writable 9p share. It is not cached, so that what a target has written survives if it
+/// dies.
 fn mount_writable(tag: &str, path: &Path) -> Result<()> {
     let uncached = c"trans=virtio,version=9p2000.L,msize=512000,cache=none";
     mount(tag, inside(path), "9p", MountFlags::empty(), uncached)

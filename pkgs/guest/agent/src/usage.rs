@@ -1,4 +1,4 @@
-//! The target's pulse: how much of its memory is in use, and whether it has anything to do.
+//! Sends the target's pulse, which says how much of its memory is in use and whether it is idle.
 
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -7,9 +7,11 @@ use zerosim_shared::agent::FromAgent;
 use zerosim_shared::channel::Sender;
 use zerosim_shared::procfs::Counters;
 
-/// In target time. A sample runs in the target, so it is part of what the target measures.
+/// The target time between pulses. Each runs in the target, so it is part of what the target
+/// measures.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// While idle time is skipped, pulses are most of what it costs.
+/// The longer interval for an idle target whose idle time is skipped. Pulses are then most of what
+/// it costs to run.
 const SKIPPING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A target that uses less than this of one vCPU is idle.
@@ -39,7 +41,8 @@ impl Usage {
         Ok(usage)
     }
 
-    /// Adds what a command may have touched and freed between two samples.
+    /// Sends a last pulse, based on the peak memory of our children. That covers what a command may
+    /// have touched and freed between two samples.
     pub fn finish(&self) -> io::Result<()> {
         // SAFETY: `rusage` is plain data, valid when zeroed, and getrusage() writes only that.
         let children = unsafe {
@@ -67,7 +70,7 @@ impl Usage {
     }
 }
 
-/// The sum over all vCPUs.
+/// Returns the idle time since boot, summed over all vCPUs.
 fn idle_seconds() -> f64 {
     let uptime = fs::read_to_string("/proc/uptime").unwrap_or_default();
     uptime.split_whitespace().nth(1).and_then(|text| text.parse().ok()).unwrap_or(0.0)

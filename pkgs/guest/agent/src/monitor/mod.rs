@@ -16,14 +16,15 @@ use zerosim_shared::monitor::{Monitor, Source};
 use self::table::Table;
 use crate::uptime;
 
-/// A write costs the target far more than a sample, so frequent samples share one.
+/// The longest that samples are held back to share one write. A write costs the target far more
+/// than a sample.
 const WRITE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Each thread ends when its sender is dropped.
+/// The threads of the running monitors. Each ends when its sender is dropped.
 pub struct Monitors(Vec<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Monitors {
-    /// Returns once each has its first sample.
+    /// Starts the monitors, and returns once each has its first sample.
     pub fn start(monitors: &[Monitor], job: &Job, platform: &Sender<FromAgent>) -> Self {
         let line_end = if job.terminal.is_some() { "\r\n" } else { "\n" };
         let start = |&Monitor { source, interval }: &Monitor| {
@@ -44,7 +45,7 @@ impl Monitors {
         Self(monitors.iter().filter_map(start).collect())
     }
 
-    /// Returns once each has written its last sample.
+    /// Stops the monitors, and returns once each has written its last sample.
     pub fn finish(self) {
         for (running, thread) in self.0 {
             drop(running);
@@ -57,7 +58,8 @@ struct Log {
     source: Source,
     header: String,
     platform: Sender<FromAgent>,
-    /// Whole rows, so that a target which dies leaves no half of one.
+    /// The rows that have not been sent yet. Only whole rows are sent, so that a target which dies
+    /// leaves no half of one.
     unwritten: String,
     started: Duration,
 }
@@ -95,7 +97,8 @@ impl Log {
     }
 }
 
-/// Samples keep to multiples of the interval. Those that a busy target missed are not made up for.
+/// Returns the time until the next multiple of `interval`. Samples that a busy target has missed
+/// are not made up for.
 fn until_next(elapsed: Duration, interval: Duration) -> Duration {
     interval - Duration::from_nanos((elapsed.as_nanos() % interval.as_nanos()) as u64)
 }

@@ -44,7 +44,8 @@ impl Table {
         Self { header: names.join(","), rows: vec![values.join(",")] }
     }
 
-    /// From lines of `Node 0, zone Normal` and a count for each order.
+    /// Parses `/proc/buddyinfo`, whose lines have `Node 0, zone Normal` and then a count for each
+    /// order.
     fn of_zones(text: &str) -> Self {
         let row = |line: &str| {
             let (node, rest) = line.strip_prefix("Node ")?.split_once(", zone")?;
@@ -57,7 +58,8 @@ impl Table {
     }
 }
 
-/// From lines of `some` or `full`, three averages, and `total=MICROSECONDS`.
+/// Parses the totals in a file of `/proc/pressure`. Its lines have `some` or `full`, three
+/// averages, and `total=MICROSECONDS`.
 fn stalls(resource: &str, text: &str) -> impl Iterator<Item = (String, u64)> {
     text.lines().filter_map(move |line| {
         let ((kind, _), (_, total)) = (line.split_once(' ')?, line.rsplit_once("total=")?);
