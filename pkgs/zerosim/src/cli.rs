@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the command line of `0sim`, from which its help, man pages and completions are made.
 
 use std::ffi::OsString;
 use std::path::PathBuf;

@@ -23,7 +23,7 @@ use crate::logging::BadFilter;
 use crate::queue::QueueError;
 use crate::sweep::slurm::NoSlurm;
 
-/// Tells the user, and gives the status.
+/// Prints the error for the user, and returns the exit status.
 pub fn report(error: &Error) -> u8 {
     if is_closed_pipe(error) {
         return status::PIPE_CLOSED;

@@ -1,4 +1,5 @@
-//! The log on stderr. By default it has only what the services of a platform tell their journal.
+//! Sets up the log on stderr. By default it has only what the services of a platform tell their
+//! journal.
 
 use std::io;
 

@@ -36,7 +36,8 @@ fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<u8> {
     match command {
-        // To `git bisect run`, a refusal's status would mean a bad commit.
+        // With `--fail-if`, report a refusal as a failure of the simulator. To `git bisect run`, a
+        // refusal's status would mean a bad commit.
         Command::Run(spec) if !spec.fail_if.is_empty() => {
             run::run(&spec).map_err(|error| match exit::is_refusal(&error) {
                 true => anyhow!("{error:#}"),

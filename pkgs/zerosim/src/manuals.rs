@@ -34,7 +34,7 @@ pub fn print_completions(shell: Shell) -> Result<()> {
     Ok(std::io::stdout().write_all(&shell.completions(&Cli::command()))?)
 }
 
-/// Lays everything out as under `/usr/share`.
+/// Writes all man pages and completions under `share`, laid out as in `/usr/share`.
 pub fn write_all(share: &Path) -> Result<()> {
     let command = Cli::command();
     for shell in Shell::value_variants() {
@@ -49,7 +49,7 @@ fn write_pages(command: &Command, folder: &Path) -> Result<()> {
     // clap_mangen's own synopsis lists the options without their values.
     let usage = command.clone().render_usage().to_string().replacen("Usage: ", "", 1);
     let man = Man::new(command.clone().override_usage(usage))
-        // An empty date is dropped, and the source would take its place.
+        // Use a blank date, since an empty one is dropped and the source would take its place.
         .date(" ")
         .source(concat!("0sim ", env!("CARGO_PKG_VERSION")))
         .manual("User Commands");
@@ -67,7 +67,8 @@ fn write(path: &Path, content: &[u8]) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// A copy without what is hidden, which clap_complete would offer and clap cannot remove.
+/// Copies a command without its hidden options and subcommands, which `clap_complete` would offer
+/// and clap cannot remove.
 fn visible(command: &Command) -> Command {
     let (hidden, shown): (Vec<_>, Vec<_>) =
         command.get_arguments().partition(|arg| arg.is_hide_set());
@@ -82,7 +83,7 @@ fn visible(command: &Command) -> Command {
         .visible_aliases(command.get_visible_aliases().map(str::to_owned))
         .args(shown.iter().copied())
         .groups(groups)
-        // Empty, for the options that conflict with a hidden one to name.
+        // An empty group stands in for each hidden option, so that conflicts can still name it.
         .groups(hidden.iter().map(|arg| ArgGroup::new(arg.get_id())))
         .subcommands(command.get_subcommands().filter(|sub| !sub.is_hide_set()).map(visible))
         .subcommand_required(command.is_subcommand_required_set());

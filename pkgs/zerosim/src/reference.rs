@@ -1,4 +1,4 @@
-//! docs/commands.md, made from the command line's definition.
+//! Generates docs/commands.md from the command line's definition.
 
 use std::io::{self, Write};
 
@@ -68,7 +68,8 @@ fn usage(arg: &Arg) -> String {
     }
 }
 
-/// A default that is no plain value is at the end of the help.
+/// Returns an option's description and its default. A default that is not a plain value is taken
+/// from the end of the help.
 fn meaning_and_default(arg: &Arg) -> (String, String) {
     let help = arg.get_help().map(ToString::to_string).unwrap_or_default();
     let (meaning, default) = help.split_once("[default: ").unwrap_or((&help, ""));

@@ -12,7 +12,8 @@ use zerosim_shared::size::PAGE;
 struct Page(String);
 
 impl Page {
-    /// Label values are our own words or checked names, and need no escaping.
+    /// Adds a family of metrics, unless it has no samples. Label values are our own words or
+    /// checked names, and need no escaping.
     fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let lines = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n"));

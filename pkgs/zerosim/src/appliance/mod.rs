@@ -1,4 +1,4 @@
-//! What an appliance's systemd units run.
+//! The services that an appliance's systemd units run.
 
 mod metrics;
 pub mod monitor;

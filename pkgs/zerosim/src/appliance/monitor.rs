@@ -1,4 +1,5 @@
-//! Publishes the metrics for the node exporter, and the thin pool's fill for those without root.
+//! Publishes the metrics for the node exporter, and how full the thin pool is for users who are not
+//! root.
 
 use std::path::Path;
 use std::time::Duration;

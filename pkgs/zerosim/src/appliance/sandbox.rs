@@ -14,11 +14,11 @@ use zerosim_sys::files::{self, Readers};
 use zerosim_sys::tool::call;
 
 const UNITS: &str = "/run/systemd/system";
-/// Exists while systemd has not read the latest change.
+/// A marker file that exists while systemd has not read the latest change.
 const UNREAD: &str = "/run/zerosim/sandbox-unread";
 const FILE: &str = "0sim-sandbox.conf";
 
-/// Empty for a target that needs none.
+/// Returns the text of a target's drop-in, which is empty if the target needs none.
 fn drop_in(spec: &RunSpec) -> String {
     let (mut unit, mut service) = (String::new(), String::new());
     for folder in &spec.share {
@@ -43,7 +43,8 @@ pub fn is_current(unit: &str, spec: &RunSpec) -> bool {
     fs::read_to_string(path(unit)).unwrap_or_default() == drop_in(spec)
 }
 
-/// Gives each of these units its drop-in, and takes it from any other.
+/// Writes the drop-in of each of `units`, removes those of all other units, and reloads systemd if
+/// anything has changed.
 pub fn update(units: &BTreeMap<String, RunSpec>) -> Result<()> {
     let mut has_changed = Path::new(UNREAD).exists();
     for folder in fs::read_dir(UNITS)?.flatten() {

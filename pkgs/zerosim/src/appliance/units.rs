@@ -1,4 +1,5 @@
-//! What the appliance's systemd units call.
+//! The commands with which an appliance's systemd units set up swap, and start, stop and recover
+//! declared targets.
 
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -62,7 +63,7 @@ pub fn run_declared(name: &str) -> Result<u8> {
     })
 }
 
-/// Finishes those that it can write to.
+/// Finishes the results of declared targets that died, as far as this user can write to them.
 pub fn recover_declared() {
     let inside = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     for result in inside(Path::new(RESULTS_DIR)).flat_map(|target| inside(&target.path())) {
@@ -73,7 +74,8 @@ pub fn recover_declared() {
 /// Stops the targets that are no longer declared, and starts those that are new. One that has
 /// ended, or was stopped by hand, stays so.
 pub fn reconcile() -> Result<()> {
-    // After a power cut. Not as root, since targets write there.
+    // Finish any results that a power cut has left. Do not do so as root, since targets write
+    // there.
     if let Some((uid, gid)) = appliance::account() {
         let mut recover = Command::new(zerosim_sys::install::program()?);
         call(recover.args(["internal", "recover-declared"]).uid(uid).gid(gid))?;
@@ -86,7 +88,7 @@ pub fn reconcile() -> Result<()> {
         if !declared.contains_key(&name) {
             info!("Stopping {unit}, which is no longer declared");
             call(Command::new("systemctl").args(["stop", unit]))?;
-            // This fails if it has not, as systemd has then forgotten it.
+            // This fails if the unit had not failed, as systemd has then forgotten it.
             let _ = call(Command::new("systemctl").args(["reset-failed", unit]));
         }
     }
@@ -112,7 +114,7 @@ pub fn reconcile() -> Result<()> {
     Ok(())
 }
 
-/// The targets whose units are in one of these states, separated by commas.
+/// Lists the declared targets whose units are in one of `states`, which are separated by commas.
 pub fn in_states(states: &str) -> Result<Vec<String>> {
     let list = ["list-units", "--plain", "--full", "--no-legend", "--state", states, &unit("*")];
     let name = |line: &str| {

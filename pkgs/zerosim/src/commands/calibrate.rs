@@ -1,4 +1,5 @@
-//! `0sim calibrate`.
+//! `0sim calibrate`: measures what an exit leaks on a platform, and stores the credit for later
+//! runs.
 
 use std::io::{self, Write};
 

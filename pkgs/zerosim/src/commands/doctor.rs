@@ -18,7 +18,8 @@ use zerosim_sys::machine::{self, Machine};
 use zerosim_sys::{qemu, status};
 
 const OLDEST_QEMU: qemu::Version = (7, 2);
-/// Makes the default platform as large as this machine allows.
+/// A size of target that is so large that its default platform is the largest that this machine
+/// allows.
 const ANY_TARGET: u64 = 64 * TIB;
 
 pub type Check = (&'static str, Result<String>);

@@ -1,4 +1,4 @@
-//! `0sim platform`.
+//! `0sim platform`: starts, stops, grows and lists lasting platforms.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -16,9 +16,10 @@ use zerosim_runner::{operate, trial};
 use zerosim_shared::size::{Size, TIB};
 use zerosim_sys::install::Install;
 
-/// A platform that runs answers in a second or two, even emulated and busy.
+/// How long to wait for a platform's status. One that runs answers in a second or two, even if it
+/// is emulated and busy.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// One that is younger, and silent, is taken to be booting.
+/// A platform that does not answer is taken to be booting if it is younger than this.
 const USUAL_BOOT: Duration = Duration::from_secs(120);
 
 #[derive(Subcommand)]
@@ -92,7 +93,7 @@ fn stop(name: &str, force: bool) -> Result<()> {
     lasting.stop()
 }
 
-/// docs/operating.md describes these fields.
+/// The status of a lasting platform. docs/operating.md describes these fields.
 #[derive(Default, Serialize)]
 pub struct Status {
     name: String,

@@ -41,11 +41,11 @@ pub struct StatusArgs {
     pub platform: Option<String>,
 }
 
-/// docs/operating.md describes these fields.
+/// All that `0sim status` shows. docs/operating.md describes these fields.
 #[derive(Serialize)]
 struct Status {
     targets: Vec<Target>,
-    /// These two are the appliance's.
+    /// The appliance's swap. Like `budgets`, it is empty if no appliance is shown.
     swap: Option<Summary>,
     budgets: Vec<Gauge>,
     platforms: Vec<platform::Status>,
@@ -93,7 +93,7 @@ pub fn run(args: &StatusArgs) -> Result<()> {
 fn read(only: Option<&str>) -> Result<Status> {
     let platforms =
         only.map_or(Ok(Lasting::all()), |name| Lasting::existing(name).map(|l| vec![l]))?;
-    // First, as they may take a while to answer.
+    // Ask the platforms first, as they may take a while to answer.
     let platforms: Vec<_> = platforms.iter().map(platform::Status::of).collect();
     let Runs { live, ended } = Runs::read();
     let is_member = fs::read_dir(REGISTRY_DIR).is_ok();
@@ -143,7 +143,7 @@ fn running(entry: &Entry, declared: &Declared) -> Target {
     }
 }
 
-/// One that has ended.
+/// Describes a detached run that has ended.
 fn detached(entry: &Entry) -> Target {
     let last_outcome = recover::last_outcome(&entry.result_dir());
     let is_fine = matches!(last_outcome.as_deref(), Some("ok" | "interrupted"));
@@ -159,7 +159,7 @@ fn detached(entry: &Entry) -> Target {
 }
 
 fn stopped(name: &str, memory_bytes: u64, failed: bool) -> Target {
-    // Results are named by their time.
+    // Results are named by their time, so the greatest name is the latest.
     let results = fs::read_dir(Path::new(RESULTS_DIR).join(name)).into_iter().flatten().flatten();
     let last: Option<PathBuf> =
         results.map(|entry| entry.path()).filter(|path| path.join(RESULT_JSON).is_file()).max();

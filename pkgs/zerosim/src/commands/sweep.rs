@@ -82,7 +82,8 @@ pub fn run(args: &SweepArgs) -> Result<u8> {
     status
 }
 
-/// Enters the file's folder, from which its paths start.
+/// Reads the sweep file, and returns its plan and its text. This changes the working directory to
+/// the file's folder, from which its paths start.
 fn read(args: &SweepArgs, install: &Install) -> Result<(Plan, String)> {
     let text = toml_file::read_text(&args.file)?;
     let file = SweepFile::parse(&text)?;
@@ -97,7 +98,7 @@ fn read(args: &SweepArgs, install: &Install) -> Result<(Plan, String)> {
     plan.cells = matrix::cells(&file, &mut |run| {
         let kernel = match (args.check, args.slurm) {
             (true, _) => return Ok(None),
-            // A cluster's nodes are not this machine.
+            // Check only the kernel, since a cluster's nodes may differ from this machine.
             (_, true) => preflight::kernel(run, install, here)?,
             _ => preflight::check(run, &machine, install)?.target.kernel,
         };

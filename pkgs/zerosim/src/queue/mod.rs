@@ -55,7 +55,7 @@ struct Row {
     state: &'static str,
     uid: Option<u32>,
     results: Option<PathBuf>,
-    /// None if its results cannot be read.
+    /// The sweep's progress, or `None` if its results cannot be read.
     runs: Option<Tally>,
     left_s: Option<f64>,
 }
@@ -73,7 +73,8 @@ pub fn run(args: &QueueArgs) -> Result<()> {
     }
 }
 
-/// Prints the job's number. A sweep that is in the queue already keeps its place.
+/// Queues a sweep, and prints its job's number. A sweep that is in the queue already keeps its
+/// place.
 pub fn add(spool: &Spool, dir: &Path) -> Result<()> {
     let is_same = |row: &Row| row.state == "waiting" && row.results.as_deref() == Some(dir);
     let rows = spool.tickets()?.into_iter().filter(|ticket| ticket.stage == Stage::Waiting);
@@ -144,14 +145,14 @@ fn list(spool: &Spool, as_json: bool) -> Result<()> {
     Ok(())
 }
 
-/// Returns once their runs have ended. Their results stay.
+/// Cancels sweeps, and returns once their runs have ended. Their results stay.
 fn cancel(spool: &Spool, ids: &[u32]) -> Result<()> {
     let mut tickets: Vec<_> = ids.iter().map(|&id| Ticket { id, stage: Stage::Waiting }).collect();
     let known = spool.tickets()?;
     if let Some(ticket) = tickets.iter().find(|ticket| !known.contains(ticket)) {
         return Err(QueueError::NotQueued(ticket.id).into());
     }
-    // From the last, or it would start as the first ends.
+    // Cancel the last first, or it would start as soon as an earlier one ends.
     tickets.sort_by(|a, b| b.cmp(a));
     tickets.dedup();
     let shutdown = Shutdown::on_signals()?;

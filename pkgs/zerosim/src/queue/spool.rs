@@ -15,7 +15,8 @@ use zerosim_sys::appliance::{self, QUEUE_DIR};
 use zerosim_sys::files;
 
 const FORMAT: u32 = 1;
-/// All that a job keeps of its user's environment. Other members can read it.
+/// The variables that a job keeps of its user's environment. They are few, because other members
+/// can read the job.
 const VARIABLES: [&str; 8] = [
     "HOME",
     "LANG",
@@ -29,7 +30,7 @@ const VARIABLES: [&str; 8] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// Or running, if its file is locked.
+    /// The job is waiting, or is running if its file is locked.
     Waiting,
     Ended,
     Cancelled,
@@ -89,7 +90,7 @@ impl Spool {
         Ok(Self { dir, is_shared: false })
     }
 
-    /// Oldest first.
+    /// Lists the jobs in the queue, oldest first.
     pub fn tickets(&self) -> io::Result<Vec<Ticket>> {
         let parse = |entry: fs::DirEntry| {
             let name = entry.file_name();
@@ -106,7 +107,7 @@ impl Spool {
         self.dir.join(format!("{}.{}", ticket.id, STAGES[ticket.stage as usize].1))
     }
 
-    /// What the job has printed.
+    /// Returns the path of the file that holds what a job has printed.
     pub fn log(&self, job: &Job) -> PathBuf {
         job.dir.join("queue.log")
     }

@@ -23,7 +23,8 @@ const POLL: Duration = Duration::from_secs(2);
 /// How many jobs that are over stay in the list.
 const HISTORY: usize = 50;
 
-/// An appliance's is a service. A user's own is started by need, and ends with the last job.
+/// Starts the user's own worker, which ends after the last job. On an appliance this does nothing,
+/// since the worker is a service there.
 pub fn start(spool: &Spool) -> Result<()> {
     if !spool.is_shared {
         let mut command = Command::new(zerosim_sys::install::program()?);
@@ -44,7 +45,8 @@ pub fn is_running(spool: &Spool) -> bool {
 
 pub fn serve() -> Result<()> {
     let (spool, shutdown) = (Spool::open()?, Shutdown::on_signals()?);
-    // One that is about to end may have missed the job that we were started for. So wait.
+    // Wait for the lock, and do not give up: a worker that is about to end may have missed the job
+    // that we were started for.
     let lock = (!spool.is_shared).then(|| File::create(spool.dir.join(LOCK))).transpose()?;
     shutdown.wait_until(|| lock.as_ref().is_none_or(files::try_lock));
     while !shutdown.is_asked() {
@@ -66,14 +68,14 @@ fn attend(spool: &Spool, ticket: Ticket, shutdown: &Shutdown) -> Result<()> {
     info!("Starting sweep {}", ticket.id);
     let ran = command(spool, ticket).and_then(|mut command| Ok(shutdown.run(&mut command)?));
     match ran {
-        // It stays first in the queue, for the next boot.
+        // An interrupted sweep stays first in the queue, for the next worker.
         _ if shutdown.is_asked() => return Ok(()),
         Ok(status) => info!("Sweep {} has ended: {status}", ticket.id),
         Err(error) => warn!("Cannot run sweep {}: {error:#}", ticket.id),
     }
     match spool.advance(ticket, Stage::Ended) {
         Err(_) if !spool.path(ticket).exists() => Ok(()),
-        // Its next name has been taken by something that a file cannot replace.
+        // If the rename fails, as when a folder has taken the new name, remove the job instead.
         advanced => Ok(advanced.or_else(|_| fs::remove_file(spool.path(ticket)))?),
     }
 }
@@ -89,17 +91,19 @@ fn command(spool: &Spool, ticket: Ticket) -> Result<Command> {
         command.args([format!("--reuid={}", owner.uid()), format!("--regid={}", owner.gid())]);
         command.args(["--init-groups", "--pdeathsig=keep"]).arg(program);
     }
-    // The very file that was looked at, whatever has its name by now.
+    // Pass the open file that was checked, since its name may lead to another by now.
     command.args(["internal", "queued", &ticket.id.to_string()]).stdin(file);
     Ok(command)
 }
 
-/// Runs the job on standard input, as its owner.
+/// Runs the job whose file is on standard input. The worker has started this process as the job's
+/// owner.
 pub fn run_job(id: u32) -> Result<u8> {
     let spool = Spool::open()?;
     let file = File::from(rustix::io::dup(std::io::stdin())?);
     let job = Job::read(&file)?;
-    // Tells the list that it runs. Whoever looks holds the lock for an instant.
+    // The lock tells `0sim queue` that the job runs. Wait for it, since whoever checks holds it for
+    // an instant.
     let _ = rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive);
 
     // SAFETY: nothing has started a thread yet.
@@ -114,14 +118,16 @@ pub fn run_job(id: u32) -> Result<u8> {
     sweep::drive(&job.dir, None, &shutdown)
 }
 
-/// Leaves nothing of the environment of whoever started the worker.
+/// Replaces the environment with the job's, so that nothing is left from whoever started the
+/// worker.
 ///
 /// # Safety
 ///
 /// The process must have one thread.
 unsafe fn take_environment(job: &Job, is_service: bool) {
     let mut environment = job.environment.clone();
-    // An upgrade of the appliance may have removed the programs that were on the member's.
+    // Append the service's `PATH`, since an upgrade of the appliance may have removed the programs
+    // on the member's.
     if let Some(own) = std::env::var("PATH").ok().filter(|_| is_service) {
         environment
             .entry("PATH".into())
@@ -135,7 +141,8 @@ unsafe fn take_environment(job: &Job, is_service: bool) {
     }
 }
 
-/// The user's is the one under which they saved the plan, as they queued it.
+/// Adopts the umask that the user had when they queued the job. It is worked out from the mode of
+/// the plan that they saved then.
 fn take_umask(job: &Job) -> Result<()> {
     let plan = job.dir.join(SWEEP_JSON);
     let mode = plan.metadata().with_context(|| format!("cannot read {}", plan.display()))?.mode();

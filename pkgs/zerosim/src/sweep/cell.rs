@@ -1,5 +1,5 @@
-//! Gets one cell its result. That can be asked for any number of times, from anywhere: all that is
-//! known of a cell is in the sweep's directory.
+//! Runs one cell of a sweep until it has a result. That can be asked for any number of times, from
+//! anywhere, since all that is known of a cell is in the sweep's directory.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -75,7 +75,8 @@ fn brief(result: &Path) -> Option<Brief> {
     files::read_untrusted(&files::open_folder(result).ok()?, RESULT_JSON)
 }
 
-/// A cell's result, if it says something about the target. Running it again would only repeat that.
+/// Returns a cell's result if it is an answer: one that says something about the target, so that
+/// running the cell again would only repeat it.
 pub fn answer(dir: &Path, cell: &Cell) -> Option<Brief> {
     let timeout = |args: &[String]| {
         args.iter().find_map(|arg| spec::timeout(arg.strip_prefix("--timeout=")?).ok())
@@ -94,7 +95,8 @@ pub fn place_when_run(dir: &Path, plan: &Plan) -> Option<PathBuf> {
     Path::new(out).parent().map(Into::into)
 }
 
-/// The options that `--engine auto` goes by, or None if the run leaves it nothing to choose.
+/// Returns the options that `--engine auto` goes by, or `None` if the run leaves it nothing to
+/// choose.
 fn engine_question(args: &RunSpec) -> Option<Vec<String>> {
     let is_open = args.platform.engine == EngineChoice::Auto && !args.ground_truth;
     is_open.then(|| args.platform.to_flags().into_iter().chain(args.lasting.clone()).collect())
@@ -105,7 +107,8 @@ pub struct Runner<'a> {
     plan: &'a Plan,
     install: &'a Install,
     shutdown: &'a Shutdown,
-    /// This is a node of a cluster, whose own programs may differ from those of the sweep's machine.
+    /// Whether this is a node of a cluster, whose own programs may differ from those of the sweep's
+    /// machine.
     is_elsewhere: bool,
     engines: HashMap<Vec<String>, Engine>,
 }
@@ -121,8 +124,8 @@ impl<'a> Runner<'a> {
         Self { dir, plan, install, shutdown, is_elsewhere, engines: HashMap::new() }
     }
 
-    /// Two engines' times cannot be compared, and `auto` may choose another after a reboot or an
-    /// upgrade. So a sweep stays on the one that it began on.
+    /// Remembers which engine a cell ran on, so that later cells stay on it. Two engines' times
+    /// cannot be compared, and `auto` may choose another after a reboot or an upgrade.
     pub fn keep_to_engine_of(&mut self, cell: &Cell, brief: &Brief) {
         let question = keys::parse(&cell.args).ok().as_ref().and_then(engine_question);
         if let Some((question, engine)) = question.zip(brief.platform.engine) {
@@ -130,7 +133,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Fails if the simulator has given no answer, and is not to be tried again.
+    /// Runs a cell until it has an answer, and returns that. Fails if it has none and is not to be
+    /// tried again.
     pub fn complete(&self, cell: &Cell, retrying: impl Fn(&str)) -> Result<Brief> {
         let result = self.dir.join(&cell.name);
         let _lock = self.lock(cell)?;
@@ -163,7 +167,7 @@ impl<'a> Runner<'a> {
         Ok(lock)
     }
 
-    /// The run of a sweep that was killed takes a while to end.
+    /// Waits for any run that a killed sweep has left in `result`, since that takes a while to end.
     fn wait_for_orphan(&self, result: &Path) -> Result<()> {
         if let Ok(console) = files::open_plain(&result.join(CONSOLE_LOG)) {
             ensure!(self.shutdown.wait_until(|| !files::is_locked(&console)), "interrupted");
@@ -172,8 +176,8 @@ impl<'a> Runner<'a> {
         Ok(())
     }
 
-    /// Moves what is there out of the way, and counts the failures of this round. They are counted
-    /// on disk, or a cell that crashes its machine would do so for ever.
+    /// Moves the cell's last attempt out of the way, and returns the number of failures in this
+    /// round. They are counted on disk, or a cell that crashes its machine would do so for ever.
     fn set_aside(&self, cell: &Cell, last: Option<&Brief>) -> Result<usize> {
         let place = |kind: &str, n: usize| -> PathBuf {
             self.dir.join(ATTEMPTS).join(format!("{}.{}.{kind}-{n}", cell.name, self.plan.round))

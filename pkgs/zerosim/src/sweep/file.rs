@@ -12,7 +12,8 @@ use zerosim_shared::size::{MIB, Size};
 use zerosim_sys::toml_file;
 
 pub const MAX_RUNS: u32 = 10_000;
-/// `sweep.json` spells out the options of each run.
+/// The most bytes that the options of all runs may come to, since `sweep.json` spells out those of
+/// each run.
 const MAX_TEXT: u64 = 64 * MIB;
 const MAX_RETRIES: u32 = 100;
 
@@ -42,9 +43,9 @@ pub struct Choice {
 pub struct Setting {
     pub key: String,
     pub line: usize,
-    /// As they are given to `0sim run`. A command's start with `--`.
+    /// The arguments that the setting gives to `0sim run`. Those of a command start with `--`.
     pub args: Vec<String>,
-    /// The value, for people.
+    /// The value as it is shown in labels and messages.
     pub shown: String,
 }
 
@@ -102,7 +103,8 @@ impl SweepFile {
         Ok(())
     }
 
-    /// An arm overrides what is common. A value of the matrix that was overridden would be a lie.
+    /// Refuses a key of the matrix that is also common or set by an arm. An arm may override what
+    /// is common, but overriding a value of the matrix would make a cell's label wrong.
     fn check_overlap(&self) -> Result<()> {
         let arms = self.axes.iter().filter(|axis| axis.name == ARM).flat_map(|axis| &axis.choices);
         for Setting { key, line, .. } in arms.flat_map(|arm| &arm.settings).chain(&self.common) {
@@ -132,7 +134,8 @@ impl Reader {
         value.get_ref().as_table().ok_or_else(|| anyhow!("line {line}: expected a table, [{key}]"))
     }
 
-    /// In the order of the file, with their lines.
+    /// Returns a table's normalized keys with their line numbers and values, in the order of the
+    /// file.
     fn entries<'a>(&self, table: &'a DeTable) -> Result<Vec<(String, usize, &'a Value<'a>)>> {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);

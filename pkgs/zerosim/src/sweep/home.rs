@@ -1,4 +1,4 @@
-//! Finds a sweep file its directory, and never one that holds another file's sweep.
+//! Finds the directory for a sweep file, and never one that holds another file's sweep.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -11,24 +11,25 @@ use zerosim_sys::files::BadFile;
 
 use super::cell;
 
-/// The sweep file as it was, for whoever is given the directory.
+/// The name of the copy of the sweep file that is kept in the directory, for whoever is given that.
 pub const COPY: &str = "sweep.toml";
 
 pub struct Home {
-    /// As the user would write it.
+    /// The directory's path, as the user would write it.
     pub shown: PathBuf,
     pub dir: PathBuf,
-    /// What the directory holds of this sweep.
+    /// The plan that the directory holds already, if this sweep has been started before.
     pub plan: Option<Plan>,
 }
 
-/// A sweep file, by its real path.
+/// A sweep file's real path and its text.
 pub struct Source<'a> {
     pub path: &'a Path,
     pub text: &'a str,
 }
 
-/// Keeps another sweep from taking the same directory, until the plan is saved there.
+/// Locks the parent folder, to keep another sweep from taking the same directory until the plan is
+/// saved there.
 pub fn lock(cwd: &Path, out: Option<&Path>) -> Option<File> {
     let parent =
         out.map_or(Some(DEFAULT_PARENT.as_ref()), Path::parent).map(|path| cwd.join(path))?;
@@ -37,7 +38,8 @@ pub fn lock(cwd: &Path, out: Option<&Path>) -> Option<File> {
     rustix::fs::flock(&parent, rustix::fs::FlockOperation::LockExclusive).ok().map(|()| parent)
 }
 
-/// Without `out`, that has the file's `stem`, and a hash of its path if the stem is taken.
+/// Finds the sweep's directory. Without `out`, it is named after the file's `stem`, with a hash of
+/// the file's path if another sweep has that name.
 pub fn find(cwd: &Path, out: Option<&Path>, stem: &str, source: &Source) -> Result<Home, BadFile> {
     let open = |shown: PathBuf| {
         let dir = cwd.join(&shown);
@@ -85,7 +87,7 @@ fn stored_plan(dir: &Path, source: &Source) -> Result<Option<Plan>> {
 
 fn is_of(plan: &Plan, dir: &Path, source: &Source) -> bool {
     let dir = dir.canonicalize().unwrap_or(dir.into());
-    // Where its file is, if that has been moved along with the directory.
+    // Work out where the plan's file would be if it had been moved along with the directory.
     let old_dir = plan.dir.clone().or_else(|| cell::place_when_run(&dir, plan));
     let moved = old_dir.and_then(|old_dir| {
         let (up, down) = way(&old_dir, &plan.file)?;
@@ -100,7 +102,7 @@ fn is_of(plan: &Plan, dir: &Path, source: &Source) -> bool {
     places().any(|place| place == source.path) || source.path == copy || was_renamed()
 }
 
-/// How many folders up from `from`, and then what path down.
+/// Returns the way from `from` to `to`: how many folders to go up, and then the path down.
 fn way<'a>(from: &Path, to: &'a Path) -> Option<(usize, &'a Path)> {
     from.ancestors().enumerate().find_map(|(up, above)| Some((up, to.strip_prefix(above).ok()?)))
 }

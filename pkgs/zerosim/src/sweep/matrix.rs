@@ -14,12 +14,14 @@ use zerosim_shared::suggest;
 
 use super::file::{Axis, Choice, Setting, SweepFile};
 
-/// These say what is asked. Cells that differ only in other ways are the arms of a comparison.
+/// The axes that say what is being measured. Cells that differ only in other axes are the arms of a
+/// comparison.
 const QUESTION: [&str; 5] = ["workload", "command", "memory", "cpus", "nodes"];
-/// Slurm's default `MaxArraySize`.
+/// The most tasks in a job array. It keeps within Slurm's default `MaxArraySize`.
 const MAX_TASKS: usize = 1000;
 
-/// Refuses what cannot work where the cells are to run. Gives a run's digests, if they are needed.
+/// A check that refuses a run which cannot work where the cells are to run. It returns the run's
+/// digests, if they are needed.
 pub type Check<'a> = &'a mut dyn FnMut(&RunSpec) -> Result<Option<Digests>>;
 
 /// One choice from each axis, with all that it sets.
@@ -28,8 +30,8 @@ struct Variant<'a> {
     settings: Vec<&'a Setting>,
 }
 
-/// In the order to run them: each variant once, with arms side by side, and then all again.
-/// Paths are taken from the working directory.
+/// Returns the cells in the order to run them: each variant once, with arms side by side, and then
+/// all again for each repeat. Paths are taken from the working directory.
 pub fn cells(file: &SweepFile, check: Check) -> Result<Vec<Cell>> {
     let choices = file.axes.iter().flat_map(|axis| &axis.choices);
     let mut kernels = HashMap::new();
@@ -87,7 +89,7 @@ impl<'a> Variant<'a> {
         Self { labels: self.labels.iter().cloned().chain([label]).collect(), settings }
     }
 
-    /// In an order that does not depend on the file's.
+    /// Returns the arguments for `0sim run`, in an order that does not depend on the file's.
     fn args(&self) -> Vec<String> {
         let mut settings = self.settings.clone();
         settings.sort_by_key(|setting| (setting.key == "command", &setting.key));
@@ -108,7 +110,8 @@ impl<'a> Variant<'a> {
         check(&args).map(|digests| (args, digests))
     }
 
-    /// A refusal may come of any setting, or of several.
+    /// Lists all the variant's settings with their lines, for an error. Any of them, or several
+    /// together, may have caused it.
     fn place(&self) -> String {
         let mut settings = self.settings.clone();
         settings.sort_by_key(|setting| setting.line);
@@ -120,7 +123,8 @@ impl<'a> Variant<'a> {
     }
 }
 
-/// The arms of a comparison share a task, so that a cluster runs them on one box.
+/// Assigns each cell a task of a job array. The arms of a comparison share one, so that a cluster
+/// runs them on one box.
 fn number_tasks(cells: &mut [Cell]) {
     let question = |cell: &Cell| -> Labels {
         cell.labels.iter().filter(|(axis, _)| QUESTION.contains(&axis.as_str())).cloned().collect()

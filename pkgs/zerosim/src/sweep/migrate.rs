@@ -15,7 +15,8 @@ use zerosim_sys::install::Install;
 
 use super::matrix::kernel_digest;
 
-/// The sweep is in `dir`, and its file in `folder`. Gives whether there was anything to do.
+/// Migrates the plan of the sweep in `dir`, whose file is in `folder`. Returns whether there was
+/// anything to do.
 pub fn migrate(plan: &mut Plan, dir: &Path, folder: &Path, install: &Install) -> bool {
     if plan.dir.is_some() {
         return false;
@@ -23,7 +24,8 @@ pub fn migrate(plan: &mut Plan, dir: &Path, folder: &Path, install: &Install) ->
     let mut digester = Digester::new(install, folder);
     let mut digests_of = |cell: &Cell| -> Option<Digests> {
         let args = keys::parse(&cell.args).ok()?;
-        // Of a kernel that was given, the old plan can tell.
+        // The old plan does have the digest of a `--kernel`, so adopt no cell whose kernel has
+        // changed.
         let kernel = args.kernel.as_ref().and_then(|path| kernel_digest(&folder.join(path)).ok());
         (kernel == cell.kernel_digest).then_some(())?;
         digester.of(&args, &preflight::kernel(&args, install, folder).ok()?).ok()

@@ -1,4 +1,4 @@
-//! What a sweep passes on from its runs, which are quiet themselves.
+//! Collects the warnings and facts that a sweep prints for its runs, which are quiet themselves.
 
 use std::collections::HashSet;
 
@@ -23,7 +23,8 @@ pub struct Notices {
 }
 
 impl Notices {
-    /// The lines to print for a run. A warning or a doubt is said only for the first that has it.
+    /// Returns the lines to print for a run. A warning or a doubt is printed only for the first run
+    /// that has it.
     pub fn of(&mut self, cell: &Cell, brief: &Brief) -> Vec<String> {
         self.engines
             .extend(brief.platform.engine.map(|engine| describe_engine(&engine.to_string())));
@@ -39,7 +40,7 @@ impl Notices {
         events.chain(new).map(|line| format!("{cell}: {}", tame(&line))).collect()
     }
 
-    /// What the runs were.
+    /// Returns the closing lines, which list the runs' engines, kernels, commands and verdicts.
     pub fn summary(&self) -> Vec<String> {
         let all = [
             ("engine", &self.engines),

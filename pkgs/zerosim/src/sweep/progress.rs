@@ -15,9 +15,9 @@ use super::cell::{self, Brief};
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub total: usize,
-    /// Those that have an answer, good or not.
+    /// How many cells have an answer, good or not.
     pub done: usize,
-    /// Those of them whose outcome is not `ok`.
+    /// How many of the answers have an outcome other than `ok`.
     pub failed: usize,
     /// For each variant: how many of its cells are left, and the wall times of the others.
     #[serde(skip)]
@@ -25,7 +25,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// Also gives the cells that are missing.
+    /// Counts the answers in `dir`, and also returns the cells that have none.
     pub fn of<'a>(dir: &Path, cells: impl Iterator<Item = &'a Cell>) -> (Self, Vec<&'a Cell>) {
         let (mut tally, mut missing) = (Self::default(), Vec::new());
         for cell in cells {
@@ -51,7 +51,8 @@ impl Tally {
         self.failed += usize::from(answer.is_some_and(|brief| brief.outcome != Outcome::Ok));
     }
 
-    /// A variant that has not run yet is taken for an average one.
+    /// Estimates the wall time that is left. A variant that has not run yet is taken for an average
+    /// one.
     pub fn seconds_left(&self) -> Option<f64> {
         let mean = |times: &[f64]| {
             (!times.is_empty()).then(|| times.iter().sum::<f64>() / times.len() as f64)
@@ -63,14 +64,15 @@ impl Tally {
     }
 }
 
-/// To the second, or from ten minutes to the minute.
+/// Formats a time to the second, or to the minute if it is ten minutes or more.
 pub fn roughly(seconds: f64) -> String {
     let seconds = seconds.round().min(1e12) as u64;
     let seconds = if seconds >= 600 { (seconds + 30) / 60 * 60 } else { seconds };
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
-/// A line for each cell that ends and, on a terminal, one that ticks for the cell that runs.
+/// Shows a sweep's progress: a line for each cell that ends and, on a terminal, one that ticks for
+/// the cell that runs.
 pub struct Display(ProgressBar);
 
 impl Display {
@@ -92,7 +94,7 @@ impl Display {
         self.0.enable_steady_tick(Duration::from_secs(1));
     }
 
-    /// A sweep goes on when its terminal has gone.
+    /// Prints a line. Errors are ignored, since a sweep goes on when its terminal has gone.
     pub fn say(&self, line: &str) {
         let _ = self.0.suspend(|| writeln!(io::stderr(), "0sim: {line}"));
     }

@@ -14,7 +14,8 @@ use zerosim_sys::tool::call;
 
 use super::progress::Tally;
 
-/// Paths come as arguments, and not through `--output`, in which Slurm would expand them.
+/// The batch script of each task. Paths come as its arguments, and not through `--output`, in which
+/// Slurm would expand them.
 const SCRIPT: &str = r#"#!/bin/sh
 # usage: slurm.sh 0SIM SWEEP_DIRECTORY
 exec >>"$2/slurm-$SLURM_ARRAY_JOB_ID.$SLURM_ARRAY_TASK_ID.log" 2>&1

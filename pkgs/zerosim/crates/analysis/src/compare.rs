@@ -63,7 +63,8 @@ fn load(path: &Path) -> Result<Runs, BadFile> {
     Ok(found)
 }
 
-/// One folder may be inside the other, as in `compare all all/latest`.
+/// Removes from the larger side any run that is on both. One folder may be inside the other, as in
+/// `compare all all/latest`.
 fn keep_on_smaller_side(a: &mut Vec<Run>, b: &mut Vec<Run>) {
     let (larger, smaller) = if a.len() > b.len() { (a, b) } else { (b, a) };
     if larger.len() > smaller.len() {

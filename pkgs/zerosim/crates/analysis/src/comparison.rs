@@ -13,12 +13,13 @@ use crate::run::Run;
 use crate::runs::{self, Runs};
 use crate::stats::{RankTest, Sample, Summary};
 
-/// A comparison has many rows. This is the strictest round figure that five repeats can reach.
+/// The default level of significance. It is strict because a comparison has many rows, and is the
+/// strictest round figure that five repeats can reach.
 pub const ALPHA: f64 = 0.01;
 
 #[derive(Serialize)]
 pub struct Comparison {
-    /// What the two sides have in common, and other comparisons do not.
+    /// The labels that the two sides share, which tell this comparison from the others.
     #[serde(serialize_with = "as_map")]
     pub labels: Labels,
     pub a: String,
@@ -27,7 +28,7 @@ pub struct Comparison {
     /// Why A is not the first value of its axis, if it is not.
     pub baseline_note: Option<String>,
     pub rows: Vec<Row>,
-    /// Those of the runs' clocks.
+    /// The doubts about the clocks of the runs on either side.
     pub doubts: BTreeSet<String>,
 }
 
@@ -36,9 +37,9 @@ pub struct Row {
     pub metric: String,
     pub a: Summary,
     pub b: Summary,
-    /// Of the median, as a share of A's. None if that is zero.
+    /// The change in the median, as a fraction of A's. It is `None` if A's median is zero.
     pub change: Option<f64>,
-    /// The interval of B less A, in the metric's unit.
+    /// The lower end of the confidence interval of B minus A, in the metric's unit.
     pub shift_low: Option<f64>,
     pub shift_high: Option<f64>,
     pub p: f64,
@@ -58,7 +59,7 @@ fn as_map<S: serde::Serializer>(labels: &Labels, serializer: S) -> Result<S::Ok,
 }
 
 pub struct Method<'a> {
-    /// Empty for the main ones.
+    /// The metrics to compare. If it is empty, the runs' main metrics are used.
     pub metrics: &'a [String],
     pub alpha: f64,
 }
@@ -101,9 +102,9 @@ impl Method<'_> {
         Some(Row { metric, a, b, change, shift_low, shift_high, p, verdict })
     }
 
-    /// Each value of the axis against its first, wherever all else is equal.
+    /// Compares each value of an axis with its first value, wherever all other labels are equal.
     pub fn along(&self, axis: &str, all: &Runs) -> Vec<Comparison> {
-        // One order for every group, so that all have the same baseline if they can.
+        // Use one order for every group, so that all have the same baseline if they can.
         let values = all.runs.iter().map(|run| run.label(axis).unwrap_or_default());
         let order: IndexSet<_> = values.collect();
         let first = all.firsts.get(axis).map_or(order[0], String::as_str);
@@ -154,7 +155,8 @@ fn describe_or_some(labels: &Labels) -> String {
     if labels.is_empty() { "some".into() } else { describe(labels) }
 }
 
-/// A sweep puts its arms, or else its kernels, innermost.
+/// Returns the axis to compare along by default, which is the innermost. A sweep puts its arms
+/// there, or else its kernels.
 pub fn default_axis(runs: &[Run]) -> Option<&str> {
     runs.iter().find_map(|run| run.labels.last()).map(|(axis, _)| axis.as_str())
 }

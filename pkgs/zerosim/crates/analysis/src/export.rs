@@ -1,4 +1,4 @@
-//! `0sim export --format 0sim`: the files that the original's plotting scripts read.
+//! `0sim export --format 0sim`: writes the files that the original 0sim's plotting scripts read.
 
 use std::collections::HashSet;
 use std::fs;
@@ -19,12 +19,14 @@ use crate::runs::Runs;
 use crate::samples::Table;
 
 const MAX_LOG: u64 = 16 << 20;
-/// One of the scripts for `touch` takes no rate, and assumes that of the paper's machine.
+/// The TSC rate at which `touch` is exported. One of its scripts takes no rate, and assumes that of
+/// the paper's machine.
 const TOUCH_KHZ: u64 = 3_500_000;
 
 type Convert = fn(&Run, &mut Table, &mut dyn Write) -> Result<()>;
 
-/// Our file, the end of the name of theirs, and what makes one of the other.
+/// The files of samples to export. Each row has our file's name, the suffix of the exported file,
+/// and the function that converts it.
 const SAMPLES: [(&str, &str, Convert); 8] = [
     ("memcached", "out", |_, table, out| durations(table, out, 100)),
     ("redis", "out", |_, table, out| durations(table, out, 100)),
@@ -62,7 +64,7 @@ pub fn run(args: &ExportArgs) -> Result<()> {
     fs::create_dir_all(&out).map_err(|error| BadOut(out.clone(), error))?;
     let mut taken = HashSet::new();
     for run in &runs {
-        // The scripts split their arguments at colons.
+        // Keep the name plain, since the scripts split their arguments at colons.
         let stem = run.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-");
         let mut stem = format!("{:.200}", stem.trim_start_matches(['-', '.']));
         while stem.is_empty() || !taken.insert(stem.clone()) {
@@ -87,7 +89,8 @@ fn export(run: &Run, out: &Path, stem: &str) -> Result<()> {
         let mut file = BufWriter::new(files::replace(&path)?);
         match Table::open(&source, !run.is_ok()).and_then(|mut t| convert(run, &mut t, &mut file)) {
             Ok(()) => file.flush()?,
-            // It is our own disk that has failed, if this does too.
+            // Skip a file that cannot be converted. If the flush fails too, the fault is in our own
+            // disk, and ends the export.
             Err(error) => {
                 file.flush().and_then(|()| fs::remove_file(&path))?;
                 say!("0sim: left out {}/{name}.csv: {}", run.name, tame(&format!("{error:#}")));
@@ -131,7 +134,8 @@ fn sim(run: &Run, record: &Value, out: &mut impl Write) -> io::Result<()> {
     Ok(())
 }
 
-/// The last field was the platform's hidden cycles, or 0 where they were not known.
+/// Writes latencies as the original's `DONE` lines. Their last field was the platform's hidden
+/// cycles, or 0 where those were not known, and is always 0 here.
 fn durations(table: &mut Table, out: &mut dyn Write, operations: u64) -> Result<()> {
     let (latency, mut done) = (table.column("latency_ns")?, 0);
     while table.advance()? {
@@ -151,8 +155,9 @@ fn column(table: &mut Table, out: &mut dyn Write, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// The scripts take each line for one page, so the pages of a sample share its time evenly. The TSC
-/// is as it would be if it had started at 0, and had stood while samples were written.
+/// Converts the samples of `touch`. The scripts take each line for one page, so the pages of a
+/// sample share its time evenly. The TSC is as it would be if it had started at 0, and had stood
+/// still while samples were written.
 fn touch(run: &Run, table: &mut Table, out: &mut dyn Write) -> Result<()> {
     let figure = |name| run.figures.get(name).with_context(|| format!("its run has no {name}"));
     let cycles = |ns: f64| (ns * TOUCH_KHZ as f64 / 1e6).round() as u64;
@@ -173,7 +178,8 @@ fn touch(run: &Run, table: &mut Table, out: &mut dyn Write) -> Result<()> {
     Ok(())
 }
 
-/// The scripts expect these three zones, on one node.
+/// Converts samples back to the format of `/proc/buddyinfo`. All zones are added up into the three
+/// that the scripts expect, on one node.
 fn buddyinfo(_: &Run, table: &mut Table, out: &mut dyn Write) -> Result<()> {
     const ZONES: [&str; 3] = ["DMA", "DMA32", "Normal"];
     let (time, zone) = (table.column("time_ns")?, table.column("zone")?);

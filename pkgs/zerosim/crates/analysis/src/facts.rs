@@ -7,7 +7,7 @@ use zerosim_model::result::kernel_events;
 use crate::run::Run;
 use crate::traits::{describe_engine, short};
 
-/// Every table names these.
+/// The facts that every comparison shows, even if its sides agree on them.
 pub const ALWAYS: [&str; 4] = ["engine", "kernel", "command", "verdict"];
 const UNKNOWN: &str = "unknown";
 
@@ -17,7 +17,7 @@ pub struct Fact {
     pub b: String,
 }
 
-/// [`ALWAYS`] first, and then whatever else differs.
+/// A comparison's facts by name: those of [`ALWAYS`] first, and then whatever else differs.
 pub type Facts = IndexMap<String, Fact>;
 
 /// A run's value for one of [`ALWAYS`].

@@ -1,4 +1,4 @@
-//! How a metric grows with the target's memory.
+//! Finds how a metric grows with the target's memory, and flags a time that is worse than linear.
 
 use indexmap::IndexMap;
 use zerosim_model::sweep::{Labels, describe};
@@ -9,13 +9,13 @@ use crate::run::Run;
 use crate::runs;
 use crate::stats::Sample;
 
-/// How much the time for each byte may rise from one size to the next.
+/// The factor by which the time for each byte may rise from one size to the next.
 const TOLERANCE: f64 = 1.15;
 
-/// A sample for each size, from the smallest.
+/// A metric's values at each size of target, from the smallest.
 pub type Curve = Vec<(f64, Sample)>;
 
-/// One for each set of runs that differ only in memory.
+/// Returns a curve for each set of runs that differ only in memory.
 pub fn curves(metric: &str, runs: &[Run]) -> IndexMap<Labels, Curve> {
     let size = |run: &Run| run.figures.get("target.memory_bytes").map_or(0, |&bytes| bytes as u64);
     let usable = runs.iter().filter(|run| run.is_ok() && size(run) > 0);
@@ -32,10 +32,11 @@ pub fn curves(metric: &str, runs: &[Run]) -> IndexMap<Labels, Curve> {
     groups.map(|(labels, runs)| (labels, curve(runs))).filter(|(_, c)| c.len() > 1).collect()
 }
 
-/// Names the steepest step, if a time is worse than linear over it even for the kindest two runs.
-/// A fit over all sizes would hide that behind the fixed cost of the small ones.
+/// Returns a warning that names the steepest step between two sizes, if a time is worse than linear
+/// over it even for the most favourable pair of runs. A fit over all sizes would hide that behind
+/// the fixed cost of the small ones.
 pub fn flag(metric: &str, labels: &Labels, curve: &Curve) -> Option<String> {
-    // One slow sample in a run says nothing of growth.
+    // Skip maxima too, since one slow sample in a run says nothing of growth.
     if !matches!(Unit::of(metric), Unit::Time { .. }) || metric.ends_with("_max") {
         return None;
     }

@@ -10,7 +10,8 @@ use crate::traits::Role;
 
 const UNKNOWN: &str = "unknown";
 
-/// A side is the runs of one folder. Only what varies within a side becomes a label, on them all.
+/// Labels the runs of each side, which is the runs of one folder. Only what varies within some side
+/// becomes a label, and it then does so on all sides.
 pub fn assign(sides: &mut [&mut Vec<Run>]) {
     let traits = sides.iter().flat_map(|side| side.iter()).flat_map(|run| &run.traits);
     let roles: IndexMap<_, _> = traits.map(|(name, (role, _))| (name.clone(), *role)).collect();
@@ -36,7 +37,8 @@ pub fn assign(sides: &mut [&mut Vec<Run>]) {
     }
 }
 
-/// A sweep has its own axes. Among other runs, a workload is the command.
+/// Whether a trait varies among runs that are not of a sweep, which has its own axes. A workload
+/// does not count as a command here, since it is a trait itself.
 fn is_axis(name: &str, runs: &[Run]) -> bool {
     let plain = runs.iter().filter(|run| !run.is_of_sweep);
     let is_workload = |run: &&Run| name == "command" && run.value("workload") != Some("");

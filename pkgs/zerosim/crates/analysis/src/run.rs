@@ -1,4 +1,4 @@
-//! One result, as it has been read.
+//! Reads one result for analysis.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,12 +18,13 @@ use crate::traits::{self, Traits};
 
 pub struct Run {
     pub dir: PathBuf,
-    /// Its path within the folder that was asked for.
+    /// The result's path within the folder that was asked for.
     pub name: String,
     pub labels: Labels,
     pub is_of_sweep: bool,
     pub traits: Traits,
-    /// The same for two links to one result, and for two copies of it.
+    /// A digest that identifies the run. It is the same for two links to one result, and for two
+    /// copies of it.
     pub identity: String,
     pub outcome: String,
     pub message: Option<String>,
@@ -55,18 +56,18 @@ impl Run {
         read_record(&self.dir)
     }
 
-    /// That of one of its traits, if its result records it.
+    /// Returns the value of one of the run's traits, if its result records it.
     pub fn value(&self, name: &str) -> Option<&str> {
         self.traits.get(name).map(|(_, value)| value.as_str())
     }
 
-    /// The folders that may hold its files of samples.
+    /// Returns the folders that may hold the run's files of samples.
     pub fn folders(&self) -> Vec<PathBuf> {
         let outbox = (!self.has_ended()).then(|| self.dir.join(OUTBOX));
         [self.dir.clone()].into_iter().chain(outbox).collect()
     }
 
-    /// A sweep's run starts with the labels of its cell.
+    /// Reads the result in `dir`. For a sweep's run, `labels` are those of its cell.
     pub fn read(dir: &Path, name: String, labels: Option<Labels>) -> Result<Self> {
         let record = read_record(dir)?;
         let text = |value: &Value| value.as_str().map(tame);

@@ -18,9 +18,9 @@ const MAX_DEPTH: usize = 4;
 
 #[derive(Default)]
 pub struct Runs {
-    /// A sweep's are in its order, and others in that of their names.
+    /// The runs. A sweep's are in the order of its plan, and others are sorted by name.
     pub runs: Vec<Run>,
-    /// A name, and why.
+    /// The name of each result that was left out, and the reason.
     pub left_out: Vec<(String, String)>,
     /// For each axis of a sweep, its first value, whether or not that has been run.
     pub firsts: HashMap<String, String>,
@@ -29,7 +29,7 @@ pub struct Runs {
 }
 
 impl Runs {
-    /// Says on stderr what it leaves out.
+    /// Finds and labels the results under `top`. It says on stderr what it leaves out.
     pub fn load(top: &Path) -> Result<Self, BadFile> {
         let mut found = Self::load_unlabelled(top)?;
         labels::assign(&mut [&mut found.runs]);
@@ -41,7 +41,7 @@ impl Runs {
         top.read_dir().map_err(|error| refuse(error.into()))?;
         let (mut found, mut links) = (Self::default(), VecDeque::new());
         found.search(top, top, 0, &mut links);
-        // Last, so that a result goes by its own name, and with its sweep.
+        // Follow links last, so that a result goes by its own name, and stays with its sweep.
         let mut followed = HashSet::from([top.canonicalize().ok()]);
         while let Some((link, depth)) = links.pop_front() {
             if followed.insert(link.canonicalize().ok()) {
@@ -85,7 +85,8 @@ impl Runs {
         }
     }
 
-    /// Only its present cells. The directory may also hold those of an earlier file or kernel.
+    /// Adds the results of the cells in a sweep's plan. Its directory may also hold those of an
+    /// earlier file or kernel, which are ignored.
     fn add_sweep(&mut self, top: &Path, dir: &Path, plan: Plan) {
         for (axis, label) in plan.cells.first().into_iter().flat_map(|cell| &cell.labels) {
             self.firsts.entry(tame(axis)).or_insert(tame(label));
@@ -131,7 +132,7 @@ pub fn name_within(top: &Path, path: &Path) -> String {
     name.to_string_lossy().replace(char::is_control, "?")
 }
 
-/// In the order in which each key first comes.
+/// Groups runs by a key. The groups are in the order in which their keys first appear.
 pub fn group<'a, K: std::hash::Hash + Eq>(
     runs: impl IntoIterator<Item = &'a Run>,
     key: impl Fn(&'a Run) -> K,
@@ -141,14 +142,16 @@ pub fn group<'a, K: std::hash::Hash + Eq>(
     groups
 }
 
-/// What the runs reported, but for bookkeeping. Or else their target time.
+/// Returns the names of the metrics that the runs reported, without the bookkeeping ones. If there
+/// are none, it returns their target time.
 pub fn main_metrics<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<String> {
     const BOOKKEEPING: [&str; 4] = ["elapsed_cycles", kernel_events::FIELD, "samples", "tsc_khz"];
     let names: std::collections::BTreeSet<_> =
         runs.into_iter().flat_map(|run| run.figures.keys()).collect();
     let is_main = |name: &&String| !name.contains('.') && !BOOKKEEPING.contains(&name.as_str());
     let mut names: Vec<_> = names.into_iter().filter(is_main).cloned().collect();
-    // So that a distribution reads from its least to its greatest.
+    // Sort `_min` before the percentiles and `_max` after them, so that a distribution reads in
+    // order.
     names.sort_by_key(|name| name.replace("_min", "_p0").replace("_max", "_pz"));
     if names.is_empty() { vec!["time.target_s".into()] } else { names }
 }

@@ -10,16 +10,16 @@ use zerosim_sys::files;
 
 use crate::run::Run;
 
-/// The reader would hold a longer one in memory, whole.
+/// The longest row that is read, since the reader holds a whole row in memory.
 const MAX_ROW: usize = 1 << 20;
 const BUFFER: usize = 64 << 10;
 const MAX_BINS: usize = 256;
 
-/// In the order of their names.
+/// Lists a run's CSV files, sorted by path.
 pub fn files_of(run: &Run) -> Vec<PathBuf> {
     let entries =
         run.folders().into_iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
-    // While a run lasts, its directory has links to the target's files.
+    // While a run lasts, its directory has links to the files in its outbox. Skip those.
     let paths =
         entries.map(|entry| entry.path()).filter(|path| run.has_ended() || !path.is_symlink());
     let is_csv = |path: &PathBuf| path.extension().is_some_and(|e| e.eq_ignore_ascii_case("csv"));
@@ -28,7 +28,7 @@ pub fn files_of(run: &Run) -> Vec<PathBuf> {
     paths
 }
 
-/// Fails when too much has been read since the last whole row.
+/// A reader that fails when too much has been read since the last whole row.
 struct Bounded {
     file: File,
     since_row: usize,
@@ -53,7 +53,8 @@ pub struct Table {
     reader: Reader<Bounded>,
     pub columns: Vec<String>,
     row: ByteRecord,
-    /// Its run was ended while it wrote, so a last row with no line end may be half of one.
+    /// Whether the run may have ended in mid-write, so that a last row with no line end may be half
+    /// of one.
     may_be_cut: bool,
 }
 
@@ -102,7 +103,7 @@ impl Table {
         std::str::from_utf8(self.row[column].trim_ascii()).unwrap_or_default()
     }
 
-    /// Rounded, and 0 for one below that.
+    /// Reads a field as a whole number. A fraction is rounded, and a negative number becomes 0.
     pub fn number(&self, column: usize) -> Result<u64> {
         let text = self.text(column);
         let float = || text.parse().ok().filter(|n: &f64| n.is_finite()).map(|n| n.round() as u64);
@@ -135,7 +136,8 @@ impl Bin {
     }
 }
 
-/// Points in even steps of x, from 0. The step doubles whenever a point lies beyond the last.
+/// Gathers points into bins of equal width in x, starting from 0. The width doubles whenever a
+/// point lies beyond the last bin.
 #[derive(Clone)]
 pub struct Bins {
     shift: u32,

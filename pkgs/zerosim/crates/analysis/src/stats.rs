@@ -4,12 +4,14 @@ use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, Normal};
 
 const MEDIAN_CONFIDENCE: f64 = 0.95;
-/// The rank test is exact if either side has at most this many,
+/// The rank test is exact if either side has at most this many runs.
 const EXACT_UP_TO: usize = 8;
-/// and it allows for ties if the other has at most this many. Beyond that they only make it stricter.
+/// The exact test allows for ties if the larger side has at most this many runs. Beyond that, ties
+/// only make it stricter.
 const TIES_UP_TO: usize = 200;
 
-/// Sorted, finite and not empty.
+/// The values of one metric over several runs. They are sorted and finite, and there is at least
+/// one.
 pub struct Sample(Vec<f64>);
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -18,7 +20,8 @@ pub struct Summary {
     pub median: f64,
     pub low: f64,
     pub high: f64,
-    /// That the true median is between the two. Under six runs, no pair reaches 0.95.
+    /// The confidence that the true median is between `low` and `high`. With under six runs, it
+    /// cannot reach 0.95.
     pub confidence: f64,
 }
 
@@ -63,9 +66,9 @@ pub struct RankTest<'a> {
     null: Null,
 }
 
-/// How U, the number of pairs in which `b` is the smaller, would fall if there were no shift.
+/// The distribution of U, the number of pairs in which `b` is the smaller, if there were no shift.
 enum Null {
-    /// The chance of each value or less.
+    /// The cumulative probability of each value of U.
     Exact(Vec<f64>),
     Normal {
         mean: f64,
@@ -118,7 +121,7 @@ impl<'a> RankTest<'a> {
         self.p_of(u.min(self.pairs() as f64 - u))
     }
 
-    /// Whether any runs, as many as these, could show a difference.
+    /// Whether samples of these sizes could show a difference at all, whatever their values.
     pub fn can_reach(&self, alpha: f64) -> bool {
         let (few, many) = (self.a.len().min(self.b.len()), self.a.len().max(self.b.len()));
         let orders: f64 = (1..=few).map(|k| (many + k) as f64 / k as f64).product();
@@ -132,9 +135,10 @@ impl<'a> RankTest<'a> {
         (self.difference(cut), self.difference(self.pairs() - 1 - cut))
     }
 
-    /// The one of this rank among all `b - a`, which may be too many to list.
+    /// Returns the difference of this rank among all `b - a`. It is found by bisection, since there
+    /// may be too many to list.
     fn difference(&self, rank: usize) -> f64 {
-        // Its own inverse. It puts the bits of floats in the order of their values.
+        // `flip` puts the bits of floats in the order of their values, and is its own inverse.
         let flip = |bits: i64| bits ^ (((bits >> 63) as u64) >> 1) as i64;
         let float = |key: i64| f64::from_bits(flip(key) as u64);
         let has_enough = |key| {
@@ -146,14 +150,15 @@ impl<'a> RankTest<'a> {
     }
 }
 
-/// Over every way to deal the values to the two sides. Counts of instructions are often equal, and
-/// with the normal approximation, five such runs a side could never differ.
+/// Returns the exact p-value, over every way to deal the values to the two sides. Counts of
+/// instructions are often equal, and with the normal approximation, five such runs a side could
+/// never differ.
 fn permutation_p(a: &[f64], b: &[f64]) -> f64 {
     let all = [a, b].concat();
-    // Twice its rank, so that equal values share theirs in whole numbers.
+    // Use doubled ranks, so that the shared rank of equal values is a whole number.
     let rank =
         |x: &f64| all.iter().map(|y| usize::from(y < x) + usize::from(y <= x)).sum::<usize>();
-    // The ways to take so many values whose ranks have such a sum.
+    // `ways[n][sum]` counts the ways to take `n` values whose ranks add up to `sum`.
     let mut ways = vec![vec![0_u64; 2 * all.len() * a.len() + 1]; a.len() + 1];
     ways[0][0] = 1;
     for rank in all.iter().map(rank) {
@@ -166,7 +171,8 @@ fn permutation_p(a: &[f64], b: &[f64]) -> f64 {
     (2.0 * count(&ways[..=seen]).min(count(&ways[seen..])) / count(ways)).min(1.0)
 }
 
-/// Or else `high`. Once `holds`, it must go on holding.
+/// Bisects for the first number from `low` at which `holds` is true, or else returns `high`. Once
+/// `holds` is true, it must stay so.
 fn first_where(mut low: i64, mut high: i64, holds: impl Fn(i64) -> bool) -> i64 {
     while low < high {
         let middle = ((i128::from(low) + i128::from(high)) >> 1) as i64;
@@ -175,7 +181,8 @@ fn first_where(mut low: i64, mut high: i64, holds: impl Fn(i64) -> bool) -> i64 
     low
 }
 
-/// The orders with each U are the coefficients of a Gaussian binomial, built a factor at a time.
+/// Returns the cumulative distribution of U. The numbers of orderings with each U are the
+/// coefficients of a Gaussian binomial, which is built a factor at a time.
 fn exact_null(few: usize, many: usize) -> Vec<f64> {
     let mut orders = vec![0_i128; few * many + 1];
     orders[0] = 1;

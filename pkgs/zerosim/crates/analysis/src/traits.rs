@@ -11,25 +11,27 @@ use zerosim_model::text::tame;
 use zerosim_shared::size::Size;
 
 const MAX_CHARS: usize = 160;
-/// They say only where a result goes and how it is shown.
+/// The options that are not traits, since they do not change what a run measures.
 const IGNORED_OPTIONS: [&str; 5] = ["out", "name", "quiet", "detach", "fail-if"];
 const NOTED_OPTIONS: [&str; 3] = ["timeout", "platform", "tty"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// The user chose it. It is an axis wherever it varies.
+    /// The user chose the trait. It is an axis wherever it varies.
     Asked,
-    /// It follows from what was asked, unless something changed in between. Then it sets runs
-    /// apart, as a part of this axis.
+    /// The trait follows from what was asked, unless something changed between runs. If so, it sets
+    /// those runs apart, as a part of the named axis.
     Found(&'static str),
-    /// It is named if two sides differ in it, but runs that differ in it are still repeats.
+    /// The trait is shown if two sides differ in it, but runs that differ in it are still repeats.
     Noted,
 }
 
-/// A trait that a run's `result.json` does not record is missing. Later ones are more inward axes.
+/// A run's traits by name, without any that its `result.json` does not record. As axes, later
+/// traits are nested inside earlier ones.
 pub type Traits = IndexMap<String, (Role, String)>;
 
-/// One line. A longer text keeps a digest of the whole, so that it still differs from another.
+/// Shortens a text to one line. If it has to be cut, it gets a digest of the whole, so that it
+/// still differs from another.
 pub fn short(text: &str) -> String {
     let line = tame(text).replace('\n', " ");
     match line.chars().count() > MAX_CHARS {
@@ -66,7 +68,8 @@ fn show(value: &Value) -> String {
     }
 }
 
-/// A result from before `spec` was stored has the command line that it came from.
+/// Returns a result's options. For a result from before `spec` was stored, they are parsed from its
+/// command line.
 fn spec_of(record: &Value) -> Option<StoredSpec> {
     record["spec"].as_object().cloned().or_else(|| {
         let argv = Vec::<String>::deserialize(&record["provenance"]["argv"]).ok()?;
@@ -119,7 +122,7 @@ pub fn of(record: &Value) -> Traits {
             add(&format!("digest of {name}"), Role::Noted, brief(Some(digest)));
         }
     }
-    // These replace the options of the same names with what became of them.
+    // These replace the options of the same names with the values that the run really had.
     add("command", Role::Asked, command);
     add("workload", Role::Asked, Some(text("/workload").unwrap_or_default()));
     add("memory", Role::Asked, field("/target/memory_bytes").and_then(Value::as_u64).map(memory));
@@ -132,7 +135,7 @@ pub fn of(record: &Value) -> Traits {
     traits
 }
 
-/// As in `1.5T`, unless that would round it.
+/// Formats a size briefly, as in `1.5T`, unless that would round it.
 fn memory(bytes: u64) -> String {
     let size = Size(bytes);
     Some(size.to_string()).filter(|text| text.parse() == Ok(size)).unwrap_or(size.exactly())

@@ -85,8 +85,7 @@ pub struct Target {
     pub cpus: u32,
     pub nodes: u32,
     pub pin: Option<Cpus>,
-    /// The target's physical address bits. They are set only if it needs more than the platform
-    /// has.
+    /// The target's physical address bits. They are set only if they are more than the platform's.
     pub address_bits: Option<u32>,
     /// With shadow paging, how many bytes of page tables KVM may keep for it.
     pub shadow_tables: Option<u64>,

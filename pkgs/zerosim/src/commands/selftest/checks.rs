@@ -11,7 +11,8 @@ use zerosim_model::spec::PlatformSpec;
 use zerosim_shared::agent::GUEST_DIR;
 use zerosim_shared::size::Size;
 
-/// The window is an eighth of the data, so that most of it has to leave and come back.
+/// The options of every tested run. The window is an eighth of the data, so that most of the data
+/// has to leave it and come back.
 const COMMON: &str = "--memory 1G --window 32M --append quiet --timeout 20m --quiet";
 pub const STALL: &str = "5s";
 const MAX_LEAK_MS: f64 = 50.0;
@@ -21,7 +22,8 @@ pub const ON_VIRTUAL_CLOCK: &str = "
     0sim-workload rdtsc:across=cpuid,samples=20000
     0sim-workload verify:size=256M";
 pub const ON_HOST_CLOCK: &str = "0sim-workload stall";
-/// Both fill memory at once, so that each evicts what the other is using.
+/// The script for two vCPUs. Two processes fill memory at once, so that each evicts what the other
+/// is using.
 pub const ON_TWO_VCPUS: &str = "
     echo online_cpus: $(nproc)
     0sim-workload verify:size=64M,seed=1 >/dev/null & other=$!
@@ -30,9 +32,9 @@ pub const ON_TWO_VCPUS: &str = "
 
 pub struct Tested {
     result: Value,
-    /// What the workloads printed.
+    /// The metrics that the workloads printed.
     metrics: HashMap<String, u64>,
-    /// Why they ended early, if they did.
+    /// Why the run failed, if it did.
     failure: Option<String>,
 }
 
@@ -89,7 +91,7 @@ impl Tested {
         Ok(text)
     }
 
-    /// Whether Linux can rely on its TSC, with `credit` cycles left out at each exit.
+    /// Checks that Linux can rely on its TSC, with `credit` cycles taken off at each exit.
     pub fn tsc(&self, credit: u64) -> Result<String> {
         let (steps_back, gap) = (self.metric("steps_back")?, self.metric("gap_cycles_p50")?);
         let used = self.result["clock"]["credit_cycles"].as_u64().unwrap_or(0);
@@ -109,7 +111,8 @@ impl Tested {
         Ok(format!("two kept {} each intact, at most {skew_ms:.3} ms apart", Size(verified)))
     }
 
-    /// What a run would be told of its clock. That is no reason to fail.
+    /// Describes the verdict on the run's clock, with any doubts. A doubt does not fail the
+    /// selftest.
     pub fn verdict(&self) -> String {
         let clock = &self.result["clock"];
         let doubts = clock["doubts"].as_array().into_iter().flatten();
@@ -118,7 +121,8 @@ impl Tested {
         if parts.is_empty() { verdict.into() } else { format!("{verdict}: {}", parts.join("; ")) }
     }
 
-    /// The target's own account of the stop, and whether that is as short as it should be.
+    /// Describes how long the stall seemed to the target, and says whether that is short enough to
+    /// count as hidden.
     fn stall(&self) -> Result<(String, bool)> {
         let ms = self.metric("stall_target_ns")? as f64 / 1e6;
         Ok((format!("a {STALL} stop of QEMU added {ms:.3} ms of target time"), ms < MAX_LEAK_MS))

@@ -23,7 +23,7 @@ use self::checks::{ON_HOST_CLOCK, ON_TWO_VCPUS, ON_VIRTUAL_CLOCK, STALL, Tested}
 use super::calibrate::{self, Subject};
 use super::doctor;
 
-/// Prints each line as it comes, and keeps them all.
+/// The selftest's report. It prints each line as it is added, and keeps them all.
 #[derive(Default)]
 struct Report {
     text: String,
@@ -41,7 +41,7 @@ impl Report {
         self.add(&doctor::line(name, &check, "FAIL"))
     }
 
-    /// A line that belongs to the check above it.
+    /// Adds an indented line that belongs to the check above it.
     fn detail(&mut self, text: &str) -> Result<()> {
         self.add(&format!("{:15}{text}", ""))
     }

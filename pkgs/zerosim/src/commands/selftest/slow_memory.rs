@@ -10,13 +10,13 @@ use zerosim_shared::agent::GUEST_DIR;
 use crate::logging;
 
 const LATENCIES_NS: [u32; 3] = [200, 500, 1000];
-/// The paper's worst.
+/// The largest relative error that passes. It is the worst in Quartz's paper.
 const MAX_ERROR: f64 = 0.09;
-/// The last fits in the cache, so it must stay fast.
+/// The settings of the `memlat` workloads to run. The last fits in the cache, so it must stay fast.
 const WORKLOADS: [&str; 5] = ["chains=1", "chains=2", "chains=4", "chains=8", "size=2M"];
 const MAX_CACHED_NS: f64 = 100.0;
 
-/// Why this platform cannot be tested, if it cannot.
+/// Returns the reason why slow memory cannot be tested on this platform, if there is one.
 pub fn obstacle(platform: &PlatformSpec) -> Result<Option<String>> {
     let plan =
         run(platform, LATENCIES_NS[0])?.arg("--dry-run").env_remove(logging::VARIABLE).output()?;
@@ -46,7 +46,7 @@ fn run(platform: &PlatformSpec, ns: u32) -> Result<Command> {
     Ok(command)
 }
 
-/// Gives the largest error.
+/// Checks the latencies in a run's output against `ns`, and returns the largest relative error.
 fn judge(ns: u32, output: &str) -> Result<f64> {
     let medians = output.lines().filter_map(|line| line.strip_prefix("latency_ns_p50: "));
     let mut seen = medians.map(str::parse).collect::<Result<Vec<f64>, _>>()?;

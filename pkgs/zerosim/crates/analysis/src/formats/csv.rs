@@ -1,4 +1,4 @@
-//! A line for each metric of each comparison, with every digit.
+//! Formats comparisons as CSV, with a line for each metric of each comparison and no rounding.
 
 use anyhow::Result;
 use zerosim_model::sweep::describe;
@@ -40,7 +40,8 @@ pub fn render(comparisons: &[Comparison]) -> Result<String> {
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
-/// A spreadsheet would run it as a formula.
+/// Makes a name safe for a spreadsheet, which would run one that starts with `=` or the like as a
+/// formula.
 fn as_text(name: &str) -> String {
     let name = name.replace(char::is_control, " ");
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }

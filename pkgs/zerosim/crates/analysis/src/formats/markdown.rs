@@ -1,4 +1,4 @@
-//! GitHub's Markdown.
+//! Formats comparisons as GitHub's Markdown.
 
 use zerosim_model::sweep::describe;
 

@@ -1,4 +1,4 @@
-//! A comparison as text: for a mailing list, a web page, a spreadsheet or a program.
+//! Formats comparisons as text for a mailing list, a web page, a spreadsheet or a program.
 
 mod csv;
 mod markdown;
@@ -86,12 +86,12 @@ impl Row {
     }
 }
 
-/// To the further end of an interval.
+/// Returns the distance from `from` to the further end of an interval.
 fn reach(from: f64, low: f64, high: f64) -> f64 {
     (from - low).max(high - from)
 }
 
-/// At most six characters.
+/// Formats a fraction as a percentage of at most six characters.
 fn percent(share: f64) -> String {
     match 100.0 * share {
         0.0 => "0%".into(),
@@ -103,7 +103,7 @@ fn percent(share: f64) -> String {
     }
 }
 
-/// How to read the figures, and what makes them doubtful.
+/// Returns the footnotes, which say how to read the figures and what makes them doubtful.
 pub fn notes(comparisons: &[Comparison], alpha: f64) -> Vec<String> {
     let mut notes = vec![format!(
         "Medians, ± the further end of a 95% interval (under six runs, of their range). A \

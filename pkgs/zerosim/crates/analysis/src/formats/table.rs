@@ -1,4 +1,4 @@
-//! Plain text, in the 72 columns of a mail or a commit message.
+//! Formats comparisons as plain text, in the 72 columns of a mail or a commit message.
 
 use zerosim_model::sweep::describe;
 
@@ -22,7 +22,7 @@ pub fn render(comparisons: &[Comparison], alpha: f64) -> String {
     lines.iter().map(|line| textwrap::fill(line, WIDTH) + "\n").collect()
 }
 
-/// A long name has a line to itself.
+/// Lays out one row of the table. A long name gets a line to itself.
 fn row([name, a, b, difference]: [String; 4]) -> Vec<String> {
     let line = |name: &str| {
         let a = format!("{a:>width$}", width = (NAME + MEDIAN - 1).saturating_sub(name.len() + 1));

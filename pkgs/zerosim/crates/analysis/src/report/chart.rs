@@ -10,7 +10,8 @@ use zerosim_model::units::Unit;
 
 use super::digest::Points;
 
-/// Okabe and Ito's, which stay apart for the colour-blind, with grey for their yellow.
+/// The colours of lines. They are Okabe and Ito's, which stay apart for the colour-blind, with grey
+/// in place of their yellow.
 const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -46,14 +47,14 @@ pub struct Axis {
 pub enum Scale {
     Linear,
     Log,
-    /// Of one in so many samples, marked as percentiles.
+    /// A logarithmic scale of "one in N samples", which is marked as percentiles.
     Rarity,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
     Lines,
-    /// The paths share their x values.
+    /// Areas stacked on one another. The paths must share their x values.
     Stacked,
     /// A row for each line, with a bar as long as its path's x.
     Bars,
@@ -66,7 +67,7 @@ pub struct Line {
     pub dots: Points,
 }
 
-/// An axis with its extent. Plotters' own would mark bytes in powers of ten.
+/// An axis with its range. It replaces Plotters' own, which would mark bytes in powers of ten.
 #[derive(Clone)]
 struct Ruler {
     axis: Axis,
@@ -133,7 +134,8 @@ impl ValueFormatter<f64> for Ruler {
     }
 }
 
-/// Keeps the end, where paths differ. XML has no way to write some characters.
+/// Shortens a text by cutting out its middle, since paths differ at their ends. It also blanks the
+/// characters that XML cannot hold.
 fn shorten(text: &str, most: usize) -> String {
     let is_plain = |c: char| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}');
     let text: Vec<_> = text.chars().map(|c| if is_plain(c) { c } else { ' ' }).collect();
@@ -181,7 +183,8 @@ impl Chart {
         }
     }
 
-    /// With each line where it is to be drawn.
+    /// Returns the lines moved to where they are drawn: on top of each other if stacked, or in rows
+    /// for bars.
     fn placed(&self) -> Vec<Line> {
         let mut lines = self.lines.clone();
         for index in 0..lines.len() {

@@ -1,4 +1,4 @@
-//! All that the plots need of one variant's samples, in a few kilobytes.
+//! Reduces one variant's samples to the few kilobytes that the plots need.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,11 +11,11 @@ use zerosim_model::text::tame;
 use crate::run::Run;
 use crate::samples::{self, Bins, Table};
 
-/// A file with one of these has a distribution to plot.
+/// The columns whose distribution is plotted, if a file has one.
 const MEASURES: [&str; 2] = ["latency_ns", "gap_cycles"];
 const MAX_FILES: usize = 64;
 const MAX_ORDERS: u32 = 20;
-/// Points of a tail for each tenfold rarer sample.
+/// How many points of a tail are plotted for each factor of ten in rarity.
 const STEPS: u32 = 12;
 
 pub type Points = Vec<(f64, f64)>;
@@ -23,9 +23,10 @@ pub type Points = Vec<(f64, f64)>;
 #[derive(Default)]
 pub struct Digest {
     pub labels: Labels,
-    /// By the file's name, over all repeats.
+    /// The distribution in each file over all repeats, keyed by the file's name.
     pub series: BTreeMap<String, Series>,
-    /// Over the time of the first run that has them: free bytes for each order, and in all.
+    /// The free bytes of each order over time. This and the series below come from the first run
+    /// that has them.
     pub orders: Vec<Points>,
     pub available: Points,
     pub pressure: Points,
@@ -34,9 +35,9 @@ pub struct Digest {
 
 pub struct Series {
     pub measure: &'static str,
-    /// One in how many samples is slower, and than what.
+    /// The tail of the distribution. A point (N, y) says that one in N samples is slower than y.
     pub tail: Points,
-    /// Against the bytes filled.
+    /// The mean of the measure against the bytes filled. `max` has its maximum in the same way.
     pub mean: Points,
     pub max: Points,
 }
@@ -92,7 +93,7 @@ impl Digest {
                 let Some(measure) = MEASURES.into_iter().find(|m| table.find(m).is_some()) else {
                     return Ok(());
                 };
-                // On a copy, so that nothing of a damaged file counts.
+                // Work on a copy, so that nothing of a damaged file counts.
                 let mut tally = tallies.get(&name).cloned().unwrap_or_else(|| Tally::new(measure));
                 tally.add(&mut table)?;
                 tallies.insert(name, tally);
@@ -141,7 +142,8 @@ fn means(bins: &Bins) -> Points {
     bins.iter().map(|bin| bin.mean()).collect()
 }
 
-/// A sample has a row for each zone of each node.
+/// Returns the free bytes of each order over time. A sample has a row for each zone of each node,
+/// and those are added up.
 fn free_by_order(table: &mut Table) -> Result<Vec<Points>> {
     let time = table.column("time_ns")?;
     let orders = (0..MAX_ORDERS).map_while(|order| table.find(&format!("order{order}")));

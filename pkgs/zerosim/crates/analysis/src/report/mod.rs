@@ -1,4 +1,4 @@
-//! `0sim report`: one page that needs nothing else, and each of its plots as an SVG file.
+//! `0sim report`: writes one self-contained web page, and each of its plots as an SVG file.
 
 mod chart;
 mod digest;
@@ -20,7 +20,8 @@ use crate::comparison::{self, ALPHA, Method};
 use crate::growth;
 use crate::runs::{self, Runs};
 
-/// Starts the name of each plot, so that those of an earlier report can be told from other files.
+/// The prefix of each plot's file name, by which the plots of an earlier report are told from other
+/// files.
 const PREFIX: &str = "plot-";
 /// The title of a report is within this many bytes of its start.
 const MAX_HEAD: u64 = 4096;
@@ -64,7 +65,7 @@ pub fn run(args: &ReportArgs) -> Result<()> {
         plots.push((file_name(plots.len() + 1, &chart.title), chart.to_svg()?));
     }
 
-    // Sizes are there to be plotted, not to be told apart.
+    // Do not compare along memory, since sizes are there to be plotted.
     let axis = comparison::default_axis(runs).filter(|axis| *axis != "memory");
     let method = Method { metrics: &[], alpha: ALPHA };
     let page = Page {
@@ -80,7 +81,8 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", out.join("index.html").display())?)
 }
 
-/// A run's command may have made a folder called `report` itself.
+/// Creates the output folder, and refuses one whose `index.html` is not ours. A run's command may
+/// have made a folder called `report` itself.
 fn make_room(out: &Path) -> io::Result<()> {
     let mut head = Vec::new();
     if let Ok(page) = zerosim_sys::files::open_plain(&out.join("index.html")) {

@@ -25,7 +25,7 @@ pub struct Page<'a> {
     pub left_out: &'a [(String, String)],
     pub flags: &'a [String],
     pub comparisons: &'a [Comparison],
-    /// The name of its file, and its SVG.
+    /// The file name and the SVG of each plot.
     pub plots: &'a [(String, String)],
 }
 

@@ -10,7 +10,7 @@ use crate::growth::Curve;
 use crate::run::Run;
 use crate::stats::Sample;
 
-/// The tables and `0sim compare` have the rest.
+/// The most metrics that are plotted. The tables and `0sim compare` have the rest.
 pub const MAX_METRICS: usize = 40;
 const ROWS: usize = 16;
 
@@ -24,7 +24,7 @@ fn line(labels: &Labels, path: &Points, dots: &Points) -> Line {
     Line { name: describe(labels), path: path.clone(), dots: dots.clone() }
 }
 
-/// As many charts as it takes to tell the lines apart.
+/// Spreads lines over as many charts as it takes to tell them apart.
 fn charts(title: &str, x: Axis, y: Axis, style: Style, mut lines: Vec<Line>) -> Vec<Chart> {
     lines.retain(|line| !line.path.is_empty() || !line.dots.is_empty());
     let most = if style == Style::Lines { MAX_LINES } else { ROWS.max(MAX_LINES) };
@@ -102,7 +102,7 @@ pub fn against_size(metric: &str, curves: &IndexMap<Labels, Curve>) -> Vec<Chart
     charts(&format!("{metric} against size"), x, y, Style::Lines, lines.collect())
 }
 
-/// Nothing, if every run has the same figure.
+/// Charts a metric with a bar for each variant. There is no chart if every run has the same figure.
 pub fn by_variant(metric: &str, variants: &IndexMap<&Labels, Vec<&Run>>) -> Vec<Chart> {
     let sample = |runs: &[&Run]| {
         Sample::new(
