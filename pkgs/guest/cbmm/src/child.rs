@@ -1,4 +1,5 @@
-//! The command that a tool runs. It gets the tool's signals, and the tool takes its status.
+//! Runs the command that a tool wraps. The command gets the tool's signals, and the tool takes the
+//! command's exit status.
 
 use std::ffi::{OsString, c_int, c_void};
 use std::io::{self, ErrorKind};
@@ -28,7 +29,7 @@ pub fn run(argv: &[OsString]) -> Result<u8> {
     }
 }
 
-/// As a shell has it.
+/// Returns the exit status as a shell reports it, which is 128 plus the number of a fatal signal.
 pub fn status_of(status: ExitStatus) -> u8 {
     status.code().unwrap_or(128 + status.signal().unwrap_or_default()) as u8
 }
@@ -67,7 +68,7 @@ impl Drop for Relay {
 }
 
 extern "C" fn pass_on(signal: c_int, info: &libc::siginfo_t, _: *mut c_void) {
-    // A terminal signals the child too.
+    // Do not pass on a signal from the terminal, since the child gets that too.
     if info.si_code != libc::SI_KERNEL {
         // SAFETY: kill() may be called in a handler.
         unsafe { libc::kill(CHILD.load(Ordering::SeqCst), signal) };

@@ -1,4 +1,4 @@
-//! Leaves free memory with no free huge page in it: it is filled, and all but a few scattered
+//! Fragments memory, so that no huge page is free. Memory is filled, and all but a few scattered
 //! pages are freed. Those can be moved, so compaction succeeds, at a price.
 
 use std::ffi::OsString;
@@ -10,13 +10,13 @@ use zerosim_shared::size::{MIB, PAGE};
 
 use crate::{child, output};
 
-/// One page of so many bytes is kept.
+/// One page is kept in each stretch of this many bytes.
 const STRIDE: usize = 64 * PAGE as usize;
 
 pub fn run(percent: u8, argv: &[OsString]) -> Result<u8> {
     let meminfo = Counters::meminfo()?;
     let free = meminfo.get("MemFree").min(meminfo.get("MemAvailable"));
-    // Page tables take a 512th.
+    // Leave room for the page tables, which take a 512th of the memory.
     let bytes = free.saturating_sub(free / 256 + 8 * MIB) / 100 * u64::from(percent);
     let bytes = bytes as usize / STRIDE * STRIDE;
     let _held = scatter(bytes).context("cannot fragment memory")?;
@@ -31,7 +31,7 @@ fn scatter(bytes: usize) -> Result<MmapMut> {
     memory.advise(Advice::PopulateWrite)?;
     let page = PAGE as usize;
     for start in (0..bytes).step_by(STRIDE) {
-        // Linux may drop a page of zeros rather than move it.
+        // Make the page non-zero, since Linux may drop a page of zeros rather than move it.
         memory[start] = 1;
         // SAFETY: nothing refers to these pages.
         unsafe {

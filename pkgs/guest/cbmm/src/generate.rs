@@ -1,5 +1,5 @@
-//! Makes a profile: a range's benefit is the time that the command saves when that range alone has
-//! huge pages, over their number.
+//! Makes a profile by timing a command. A range's benefit is the time that the command saves when
+//! that range alone has huge pages, divided by the number of those pages.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -18,7 +18,8 @@ use crate::mapping::Mapping;
 use crate::{output, thp};
 
 const HUGE_PAGE: u64 = 2 * MIB;
-/// CBMM's: below it, the ranges differ too little to be told apart.
+/// CBMM's threshold for the skewness of the benefits. Up to it, the ranges differ too little to be
+/// told apart, and all get the mean.
 const MAX_SKEWNESS: f64 = 2.0;
 
 #[derive(Args)]
@@ -57,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     let slices = cut(&mapped, options.ranges.into());
     ensure!(!slices.is_empty(), "the command maps no memory that could hold a huge page");
 
-    // The first is the baseline.
+    // The first range is empty, and gives the baseline.
     let ranges: Vec<_> =
         std::iter::once(0..0).chain(slices.iter().map(|s| s.range.clone())).collect();
     let mut times = vec![Vec::new(); ranges.len()];
@@ -101,7 +102,8 @@ fn time(options: &Options, huge_by_default: bool, decide: Decide) -> Result<f64>
     lines.filter_map(value).last().with_context(|| format!("the command printed no {name:?}"))
 }
 
-/// Into about equal numbers of the huge pages that fit. Mappings that meet count as one.
+/// Cuts the mapped ranges into at most `most` slices, with about equal numbers of huge pages.
+/// Mappings that meet count as one.
 fn cut(mapped: &BTreeSet<(u64, u64)>, most: usize) -> Vec<Slice> {
     let mut merged: Vec<Range<u64>> = Vec::new();
     for &(start, end) in mapped {
@@ -125,7 +127,7 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 fn profile(slices: &[Slice], benefits: &[f64]) -> String {
-    // A loss becomes 0.
+    // The cast to `u64` turns a negative benefit into 0.
     let rules = |benefit: f64, conditions: &str| {
         ["heap", "mmap"]
             .map(|part| format!("huge,{part},{}{conditions}\n", benefit as u64))

@@ -1,5 +1,5 @@
-//! The rule: act only where the benefit exceeds the cost. Both are in cycles, and the costs are
-//! CBMM's.
+//! Decides what to do with each mapping: it acts only where a rule's benefit exceeds the cost. Both
+//! are in cycles, and the costs are CBMM's.
 
 use std::cmp::Ordering;
 use std::fs::File;
@@ -15,10 +15,10 @@ use crate::mapping::{self, Mapping};
 use crate::output;
 
 const ZEROING: u64 = 200_000;
-/// That no huge page is free, and reclaim.
+/// The extra cost of making a huge page: CBMM's cost for when none is free, plus that of reclaim.
 const COMPACTION: u64 = (1 << 32) + 1_000_000_000;
 const EAGER_US: u64 = 10;
-/// From `prezero.patch`.
+/// The count of zeroed huge pages that are ready, in a kernel with `prezero.patch`.
 const PREZEROED: &str = "/sys/module/prezero/parameters/ready";
 const LINES_SHOWN: usize = 5;
 
@@ -65,7 +65,8 @@ pub struct Judge {
     rules: Vec<Rule>,
     matched: Vec<bool>,
     costs: Costs,
-    /// It stays an error after the first, since the command must go on.
+    /// The log of decisions, if one is kept. An error in writing it is held until the end, since
+    /// the command must go on.
     log: Option<io::Result<BufWriter<File>>>,
     huge_bytes: u64,
     eager_bytes: u64,
@@ -98,7 +99,7 @@ impl Judge {
         }
     }
 
-    /// Warnings of the rules that can never fire.
+    /// Returns warnings about the rules that can never fire.
     pub fn futile(&self) -> Vec<String> {
         let reasons = self.rules.iter().filter_map(|r| Some((self.why_futile(r)?, r.line)));
         let mut reasons: Vec<_> = reasons.collect();
@@ -110,7 +111,8 @@ impl Judge {
         reasons.chunk_by(|a, b| a.0 == b.0).map(warning).collect()
     }
 
-    /// For each policy, an address belongs to the first rule that covers it.
+    /// Returns the actions that are approved for a mapping. For each policy, an address belongs to
+    /// the first rule that covers it.
     pub fn decide(&mut self, pid: i32, mapping: &Mapping) -> Approved {
         let mut approved = Vec::new();
         for policy in [Policy::Huge, Policy::Eager] {

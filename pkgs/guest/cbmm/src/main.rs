@@ -1,5 +1,5 @@
 //! `0sim-cbmm`: cost-benefit memory management on a stock kernel, after Mansi, Tabatabai and Swift,
-//! and the tools to study it with. Each runs a command, so they can be put in a row.
+//! and the tools to study it with. Each tool runs a command, so they can be chained.
 //!
 //! `launch` stops a program at each `mapping` that it makes, and gives the kernel the advice that
 //! the `judge` finds worth its cost.

@@ -1,4 +1,4 @@
-//! A new part of an address space, and how much of it a rule covers.
+//! Describes a new mapping in an address space, and finds how much of it a rule covers.
 
 use std::cmp::Ordering;
 use std::ops::Range;
@@ -16,7 +16,8 @@ pub struct Mapping {
     pub flags: i32,
     pub fd: i32,
     pub off: u64,
-    /// It has no file behind it. That goes for a mapping of `/dev/zero` too, whatever `flags` say.
+    /// Whether the mapping has no file behind it. That goes for a mapping of `/dev/zero` too,
+    /// whatever `flags` say.
     pub is_anonymous: bool,
 }
 
@@ -31,7 +32,8 @@ impl Mapping {
         self.is_anonymous && self.flags & (libc::MAP_TYPE | libc::MAP_HUGETLB) == libc::MAP_PRIVATE
     }
 
-    /// Writing would copy a file's pages, or make them dirty.
+    /// Whether the mapping is populated by writing and not by reading. A file's is not, since
+    /// writing would copy its pages or make them dirty.
     pub fn fills_by_writing(&self) -> bool {
         self.is_anonymous && self.prot & libc::PROT_WRITE != 0
     }
@@ -46,7 +48,7 @@ impl Mapping {
         }
         let whole = self.range.start.into()..self.range.end.into();
         let part = rule.conditions.iter().try_fold(whole, |part, c| self.narrow(part, c))?;
-        // Both bounds go the same way, so that rules which meet leave no page out.
+        // Round both bounds up, so that rules which meet leave no page out.
         let page = |bound| u64::try_from(bound).ok()?.checked_next_multiple_of(PAGE);
         Some(page(part.start)?..page(part.end)?).filter(|part| !part.is_empty())
     }
@@ -75,7 +77,7 @@ impl Mapping {
     }
 }
 
-/// Takes `part` out of `ranges`, and gives what they had of it.
+/// Removes `part` from `ranges`, and returns the pieces that were removed.
 pub fn take(ranges: &mut Vec<Range<u64>>, part: &Range<u64>) -> Vec<Range<u64>> {
     let common = ranges.iter().map(|old| old.start.max(part.start)..old.end.min(part.end));
     let common = common.filter(|range| !range.is_empty()).collect();

@@ -1,4 +1,4 @@
-//! The values of options.
+//! The types and parsers of the options that `0sim-cbmm` shares with `0sim run`.
 
 use std::time::Duration;
 

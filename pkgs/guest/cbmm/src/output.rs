@@ -1,4 +1,5 @@
-//! Messages, metrics and files, which go to a run's result or else to the working directory.
+//! Writes the tools' messages to stderr, and their metrics and files to a run's result or else to
+//! the working directory.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -32,7 +33,7 @@ pub fn csv(file: &str, header: &str) -> Result<BufWriter<File>> {
     Ok(csv)
 }
 
-/// On the clock of every other sample.
+/// Returns the time since boot, on the clock that all other samples use.
 pub fn time_ns() -> i64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec * 1_000_000_000 + time.tv_nsec

@@ -1,4 +1,4 @@
-//! The machine's settings of transparent huge pages.
+//! Reads the machine's settings of transparent huge pages, and changes them while a command runs.
 
 use std::ffi::OsString;
 use std::fs;
@@ -28,7 +28,7 @@ fn settings(mode: Thp) -> &'static [(&'static str, &'static str)] {
     }
 }
 
-/// A file that lists its choices has the present one in brackets.
+/// Reads a setting. A file that lists its choices has the present one in brackets.
 fn get(path: &str) -> Result<String> {
     let text = fs::read_to_string(path).with_context(|| {
         format!("cannot read {path}; the kernel needs CONFIG_TRANSPARENT_HUGEPAGE")
@@ -36,7 +36,8 @@ fn get(path: &str) -> Result<String> {
     Ok(text.split(['[', ']']).nth(1).unwrap_or(&text).trim().into())
 }
 
-/// Gives whether memory that has no advice gets huge pages.
+/// Checks that the machine's settings let a profile work. Returns whether memory that has no advice
+/// gets huge pages.
 pub fn check_for_profile() -> Result<bool> {
     const REMEDY: &str = "as root, put `0sim-cbmm thp cbmm --` first";
     let (enabled, defrag) = (get(ENABLED)?, get(DEFRAG)?);

@@ -10,12 +10,12 @@ use zerosim_shared::tsc;
 
 use crate::report::{Latencies, metric};
 
-/// Each permutation joins a node to its image and to its preimage.
+/// How many permutations define the graph. Each joins a node to its image and to its preimage.
 const PERMUTATIONS: usize = 4;
-/// The solver has four vectors.
+/// The memory that one row takes: its part of the matrix, and of the solver's four vectors.
 const ROW_BYTES: usize = size_of::<Row>() + 4 * size_of::<f64>();
 const TOLERANCE: f64 = 1e-8;
-/// Those eigenvalues need at most 42.
+/// The cap on iterations. With eigenvalues from 1 to 17, the solver needs at most 42.
 const MAX_ITERATIONS: u32 = 100;
 
 /// A node's neighbours, and the weights of the edges to them.
@@ -43,7 +43,7 @@ fn array<T>(length: usize, element: impl FnMut(usize) -> T) -> Result<Vec<T>> {
     Ok(array)
 }
 
-/// From 0 to 1, and always the same for these arguments.
+/// Returns a pseudo-random number from 0 to 1, which is always the same for the same arguments.
 fn noise(stream: usize, index: usize) -> f64 {
     Rng::with_seed(((stream as u64) << 56) | index as u64).f64()
 }
@@ -52,7 +52,7 @@ fn right_side(row: usize) -> f64 {
     noise(PERMUTATIONS, row) - 0.5
 }
 
-/// The number whose product with this one is 1, if there is any.
+/// Returns the inverse of `number` modulo `modulus`, if it has one.
 fn inverse(number: usize, modulus: usize) -> Option<usize> {
     let (mut last, mut next) = ((modulus as i64, 0), (number as i64, 1));
     while next.0 != 0 {
@@ -62,8 +62,9 @@ fn inverse(number: usize, modulus: usize) -> Option<usize> {
     (last.0 == 1).then(|| last.1.rem_euclid(modulus as i64) as usize)
 }
 
-/// A permutation multiplies by a constant. That scatters the neighbours, yet lets rows be written
-/// in order, where a shuffle would have the platform page all the matrix in and out.
+/// Builds the matrix. Each permutation multiplies by a constant, which scatters the neighbours and
+/// yet lets rows be written in order. A shuffle would have the platform page all the matrix in and
+/// out.
 fn generate(rows: usize) -> Result<Vec<Row>> {
     let mut rng = Rng::with_seed(1);
     let factors = [(); PERMUTATIONS].map(|()| {
@@ -82,7 +83,7 @@ fn generate(rows: usize) -> Result<Vec<Row>> {
     })
 }
 
-/// One element of the matrix times a vector.
+/// Returns one element of the product of the matrix and a vector.
 fn apply(matrix: &[Row], vector: &[f64], row: usize) -> f64 {
     let edges = matrix[row].as_flattened().iter();
     vector[row] + edges.map(|&(to, weight)| weight * (vector[row] - vector[to])).sum::<f64>()
@@ -92,8 +93,8 @@ fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-/// Returns the iterations and the relative residual. That is worked out afresh from the solution,
-/// so memory that was corrupted on the way shows in it.
+/// Solves the system, and returns the number of iterations and the relative residual. The residual
+/// is worked out afresh from the solution, so memory that was corrupted on the way shows in it.
 fn solve(
     matrix: &[Row],
     mut record: impl FnMut(u32, f64, u64) -> Result<()>,

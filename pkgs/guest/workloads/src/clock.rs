@@ -1,4 +1,5 @@
-//! The `time_ns` of samples: target time since boot, as the agent's monitors read it.
+//! The clock behind the `time_ns` of samples: target time since boot, as the agent's monitors read
+//! it.
 
 use rustix::time::{ClockId, clock_gettime};
 use zerosim_shared::tsc::{self, Rate};
@@ -21,7 +22,7 @@ impl Anchor {
         Self { rate, ns: now_ns(), cycles: tsc::now() }
     }
 
-    /// For a reading that came after the anchor.
+    /// Converts a reading of the TSC to a time. The reading must have come after the anchor.
     pub fn ns_at(&self, cycles: u64) -> u64 {
         self.ns + self.rate.ns(cycles.saturating_sub(self.cycles))
     }

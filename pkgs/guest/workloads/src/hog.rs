@@ -21,7 +21,7 @@ pub fn run(
 ) -> Result<()> {
     let mut steps = Steps::create("hog")?;
     let mut memory = populate(bytes, write, pin, &mut steps)?;
-    // Now, so that a script can wait for the first line before it starts the victim.
+    // Report now, so that a script can wait for the first line before it starts the victim.
     steps.finish()?;
 
     let (start, mut passes) = (Instant::now(), 0_u64);

@@ -1,4 +1,4 @@
-//! Single writes: first cycling over a few pages, then at random over many.
+//! Times single writes: first cycling over a few pages, then at random over many.
 //!
 //! The first kind should cost what it does on hardware. The second misses the caches and the TLB,
 //! and faults in both the target and the platform.
@@ -20,14 +20,15 @@ use crate::report::{self, Samples, metric};
 
 const LOCAL_PAGES: usize = 8;
 const DEFAULT_SPAN: usize = 4 * GIB as usize;
-/// All threads together take this many samples, which are written out while none is measuring.
+/// How many samples all threads together take in one burst. Samples are written out between bursts,
+/// while no thread is measuring.
 const BURST: usize = 1 << 18;
 
 /// The TSC before a write, and after it.
 type Pair = (u64, u64);
 
 struct Team {
-    /// One for each thread.
+    /// The CPU of each thread.
     cpus: Vec<usize>,
     samples: usize,
     rate: Rate,
@@ -62,7 +63,8 @@ fn shared(mapping: &mut MmapMut) -> &[AtomicU8] {
 }
 
 impl Team {
-    /// `place` gives the byte for a thread's write of some number.
+    /// Times the writes and reports them under `name`. `place(thread, n)` gives the byte for a
+    /// thread's `n`th write.
     fn measure<'a>(
         &self,
         name: &str,
@@ -86,17 +88,17 @@ impl Team {
         report::percentiles(&format!("{name}_latency_ns"), &latencies)
     }
 
-    /// So many writes by each thread, in order of time.
+    /// Has each thread make `count` writes, and returns their samples in order of time.
     fn burst<'a>(
         &self,
         count: usize,
         place: impl Fn(usize, usize) -> &'a AtomicU8 + Sync,
     ) -> Result<Vec<Pair>> {
-        // Not zeros, so that its own pages are faulted in by now.
+        // Fill the buffer with ones and not zeros, so that its own pages are faulted in now.
         let mut pairs = vec![(1, 1); count * self.cpus.len()];
         let ready = Barrier::new(self.cpus.len());
         let work = |thread: usize, pairs: &mut [Pair]| {
-            // A burst is over before the scheduler would have spread the threads.
+            // Pin each thread, since a burst is over before the scheduler would have spread them.
             let mut cpu = CpuSet::new();
             cpu.set(self.cpus[thread]);
             let pinned = sched_setaffinity(None, &cpu);

@@ -23,10 +23,11 @@ pub fn run(bytes: usize) -> Result<()> {
     steps.finish()
 }
 
-/// Half of the bytes are the tall matrix, and half the product. Both are freed at the end.
+/// Does one multiplication, with half of `bytes` for the tall matrix and half for the product. Both
+/// are freed at the end.
 pub fn round(bytes: usize, steps: &mut Steps) -> Result<()> {
     let (mut tall, mut product) = (memory::map(bytes / 2)?, memory::map(bytes / 2)?);
-    // Unwritten, it would all be the kernel's one page of zeros.
+    // Write to every page, or the matrix would all be the kernel's one page of zeros.
     touch::sweep(&mut tall, Write::Zeros, |_, _| Ok(()))?;
     let small = black_box([[0; WIDTH]; WIDTH]);
 

@@ -1,4 +1,5 @@
-//! redis, matmul and a pinned hog at once, with a third of the memory each.
+//! The `mix` workload: runs redis, matmul and a pinned hog at once, with a third of the memory
+//! each.
 //!
 //! Their pages interleave as all three grow. matmul frees its share after each round and starts
 //! again, which leaves holes among the pages of the other two.
@@ -16,7 +17,7 @@ use crate::{hog, matmul, memory};
 pub fn run(bytes: usize, snapshot: Snapshot) -> Result<()> {
     let third = memory::whole_extents(bytes / 3);
     let (mut hog_steps, mut matmul_steps) = (Steps::create("hog")?, Steps::create("matmul")?);
-    // It and the hog keep their memory until matmul's last round is over.
+    // redis and the hog keep their memory until matmul's last round is over.
     let mut redis = Redis::start()?;
     let is_filled = AtomicBool::new(false);
 

@@ -14,7 +14,8 @@ use zerosim_shared::tsc::{self, Rate};
 use crate::memory;
 use crate::report::{Latencies, metric};
 
-/// Far more than a cache holds. Laying a chain takes a random access for each line.
+/// The default size of the memory, which is far more than a cache holds. It is no larger, since
+/// laying a chain takes a random access for each line.
 const DEFAULT_SPAN: usize = GIB as usize;
 const STEPS_PER_SAMPLE: usize = 10_000;
 const STREAM_PASSES: usize = 10;
@@ -22,7 +23,7 @@ const STREAM_PASSES: usize = 10;
 fn slow_memory(size: Option<Size>) -> Result<MmapMut> {
     let span = memory::bytes_to_fill(size)?;
     let mut mapping = memory::map(if size.is_some() { span } else { span.min(DEFAULT_SPAN) })?;
-    // So that misses of the TLB add little.
+    // Ask for huge pages, so that misses of the TLB add little.
     let _ = mapping.advise(Advice::HugePage);
     if let Ok(node) = std::env::var("ZEROSIM_SLOW_NODE") {
         let bound =
@@ -49,10 +50,11 @@ pub fn memlat(size: Option<Size>, chains: u32, samples: u32) -> Result<()> {
     latencies.finish()
 }
 
-/// It only reads, as that is all that a bandwidth is set for.
+/// Measures the bandwidth of sequential reads. It does not time writes, as a bandwidth is set only
+/// for reads.
 pub fn stream(size: Option<Size>) -> Result<()> {
     let mut memory = slow_memory(size)?;
-    // Written, or every page would be the one page of zeros.
+    // Write the memory first, or every page would be the one page of zeros.
     memory.fill(1);
     // SAFETY: any bytes are a u64.
     let (_, words, _) = unsafe { memory.align_to::<u64>() };
@@ -68,7 +70,8 @@ pub fn stream(size: Option<Size>) -> Result<()> {
     latencies.finish()
 }
 
-/// Each thread follows a chain for `inside` steps with the lock, and for `outside` without.
+/// Times threads that share a lock. In each turn, a thread follows its chain for `inside` steps
+/// with the lock, and for `outside` steps without.
 pub fn lock(size: Option<Size>, threads: u32, inside: u32, outside: u32, turns: u32) -> Result<()> {
     let mut memory = slow_memory(size)?;
     let share = memory.len() / threads as usize / 64 * 64;

@@ -1,4 +1,5 @@
-//! Pairs of TSC reads. With a CPUID between them, the gap shows what a VM exit costs the target.
+//! Times pairs of TSC reads. With a CPUID between them, the gap shows what a VM exit costs the
+//! target.
 
 use std::arch::x86_64::__cpuid;
 use std::hint::black_box;

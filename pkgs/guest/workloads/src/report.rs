@@ -15,12 +15,13 @@ const QUANTILES: [(&str, f64); 4] =
     [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999), ("p99_999", 0.99999)];
 const FLUSH_INTERVAL_NS: u64 = 1_000_000_000;
 
-/// In the result directory, or outside a target in the working one.
+/// Returns the path of an output file: in the result directory, or outside a target in the working
+/// directory.
 pub fn path_of(file: &str) -> PathBuf {
     std::env::var_os("ZEROSIM_OUT").map(PathBuf::from).unwrap_or_default().join(file)
 }
 
-/// Adds a metric to the result, in one write so that several programs can.
+/// Adds a metric to the result. It uses one write, so that several programs can add theirs at once.
 pub fn keep_metric(name: &str, value: impl Display) -> Result<()> {
     let path = path_of(zerosim_shared::metric::FILE);
     let file = File::options().append(true).create(true).open(&path);
@@ -28,13 +29,13 @@ pub fn keep_metric(name: &str, value: impl Display) -> Result<()> {
         .with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Prints it too.
+/// Adds a metric to the result, and prints it.
 pub fn metric(name: &str, value: impl Display) -> Result<()> {
     keep_metric(name, &value)?;
     Ok(writeln!(io::stdout(), "{name}: {value}")?)
 }
 
-/// Exact up to 2,048, and within 0.1% above.
+/// Creates a histogram that is exact up to 2,048, and within 0.1% above that.
 pub fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(1 << 50, 3).expect("the bounds are valid")
 }
@@ -86,7 +87,7 @@ pub struct Latencies {
 }
 
 impl Latencies {
-    /// `columns` come before the latency.
+    /// Creates `NAME.csv`, in which `columns` come before the latency.
     pub fn create(name: &str, columns: &str) -> Result<Self> {
         Ok(Self {
             samples: Samples::create(name, &format!("{columns},latency_ns"))?,
@@ -96,7 +97,7 @@ impl Latencies {
         })
     }
 
-    /// For an operation that has just ended.
+    /// Records an operation that has just ended, and that took `cycles`.
     pub fn record(&mut self, fields: Arguments, cycles: u64) -> Result<()> {
         let latency = self.rate.ns(cycles);
         self.cycles += cycles;
@@ -113,7 +114,7 @@ impl Latencies {
     }
 }
 
-/// The same, where each operation fills more memory.
+/// The [`Latencies`] of a workload in which each operation fills more memory.
 pub struct Steps {
     latencies: Latencies,
     filled_bytes: usize,
@@ -135,7 +136,8 @@ impl Steps {
         self.latencies.finish()
     }
 
-    /// For one part of a workload, whose metrics must not replace those of the main one.
+    /// Finishes one part of a workload. Its metrics are prefixed with `part`, so that they do not
+    /// replace those of the main part.
     pub fn finish_as(mut self, part: &str) -> Result<()> {
         self.latencies.samples.flush()?;
         metric(&format!("{part}_filled_bytes"), self.filled_bytes)?;

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::Signal;
 use zerosim_shared::agent::GUEST_DIR;
 
-/// The server died of SIGKILL, which the agent has to hear of to tell that memory ran out.
+/// The error for a server that died of SIGKILL. The agent has to hear of that to tell that memory
+/// ran out.
 #[derive(Debug)]
 pub struct Killed(&'static str);
 
@@ -26,8 +27,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The guest's own, so that results do not depend on the user's machine. Outside a target, the
-    /// one on `PATH`.
+    /// Starts the guest's own copy of a server, so that results do not depend on the user's
+    /// machine. Outside a target, it starts the one on `PATH`.
     pub fn start(name: &'static str, set_up: impl FnOnce(&mut Command)) -> Result<Self> {
         let own = Path::new(GUEST_DIR).join("bin").join(name);
         let mut command = Command::new(if own.exists() { own } else { name.into() });
@@ -36,7 +37,7 @@ impl Server {
         Ok(Self { name, process })
     }
 
-    /// Tries until it listens.
+    /// Calls `connect` until the server listens. Fails if the server ends first.
     pub fn connect<T>(&mut self, connect: impl Fn() -> io::Result<T>) -> Result<T> {
         loop {
             if let Ok(stream) = connect() {
@@ -64,7 +65,7 @@ impl Server {
         }
     }
 
-    /// As `vm.max_map_count` counts them.
+    /// Counts the server's mappings, in the way that `vm.max_map_count` does.
     pub fn mappings(&self) -> Result<usize> {
         let maps = fs::read_to_string(format!("/proc/{}/maps", self.process.id()))?;
         Ok(maps.lines().filter(|line| !line.ends_with("[vsyscall]")).count())

@@ -14,7 +14,8 @@ use crate::report::metric;
 
 const INDEX_PORT: u64 = 0x70;
 const DATA_PORT: u64 = 0x71;
-/// In seconds. A busy platform may keep the target waiting for less than this.
+/// The shortest jump of the RTC that counts as a stop, in seconds. A busy platform may keep the
+/// target waiting for less than this.
 const SHORTEST_STOP: u8 = 4;
 
 pub fn run() -> Result<()> {
@@ -35,7 +36,8 @@ pub fn run() -> Result<()> {
     }
 }
 
-/// Register 0 has it, in BCD. Not by ioperm(2), which faults under QEMU's emulated SVM.
+/// Reads the RTC's seconds, which are in register 0 in BCD. It uses `/dev/port` because ioperm(2)
+/// faults under QEMU's emulated SVM.
 fn rtc_second(ports: &File) -> io::Result<u8> {
     let mut digits = [0];
     ports.write_all_at(&[0], INDEX_PORT)?;

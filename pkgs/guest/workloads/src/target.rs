@@ -1,4 +1,5 @@
-//! The target around a workload. Most also run on an ordinary machine, for comparison.
+//! Detects whether a workload runs in a target, and tells the agent when it is measuring. Most
+//! workloads also run on an ordinary machine, for comparison.
 
 use std::io::Read;
 use std::os::unix::net::UnixStream;
@@ -11,7 +12,8 @@ pub fn is_here() -> bool {
     Path::new(PHASE_SOCKET).exists()
 }
 
-/// The phase lasts until this is dropped. Outside a target there is nobody to tell.
+/// Tells the agent that measuring has begun. It lasts until the stream is dropped. Outside a
+/// target, this returns `None`.
 pub fn begin_measuring() -> Option<UnixStream> {
     let mut agent = UnixStream::connect(PHASE_SOCKET).ok()?;
     agent.read_exact(&mut [0]).ok().map(|()| agent)

@@ -1,4 +1,5 @@
-//! Work that gains all it can from huge pages: a fill, and then reads that each miss the TLB.
+//! The `thp` workload, which gains all it can from huge pages: a fill, and then reads that each
+//! miss the TLB.
 
 use anyhow::Result;
 use zerosim_shared::tsc::{self, Rate};
@@ -13,7 +14,7 @@ pub fn run(bytes: usize, passes: u32) -> Result<()> {
     let mut memory = memory::map(bytes)?;
     touch::sweep(&mut memory, Write::Counter, |bytes, cycles| steps.record(bytes, cycles))?;
 
-    // Across the extents, so that no two reads in a row share a page table.
+    // Step across the extents, so that no two reads in a row share a page table.
     let start = tsc::now();
     for offset in (0..passes).flat_map(|_| (0..EXTENT).step_by(PAGE)) {
         for extent in memory.chunks_exact(EXTENT) {

@@ -1,4 +1,4 @@
-//! One write to each page of a fresh mapping.
+//! The `touch` workload: times one write to each page of a fresh mapping.
 
 use anyhow::Result;
 use memmap2::MmapMut;
@@ -15,7 +15,8 @@ pub fn run(bytes: usize, write: Write) -> Result<()> {
     steps.finish()
 }
 
-/// Tells `record` the bytes and the cycles of each step.
+/// Writes to each page of `memory` in steps, and tells `record` the bytes and the cycles of each
+/// step.
 pub fn sweep(
     memory: &mut MmapMut,
     write: Write,

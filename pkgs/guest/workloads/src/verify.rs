@@ -13,7 +13,7 @@ use crate::report::metric;
 
 const WORDS: usize = EXTENT / 8;
 const PAGE_WORDS: usize = PAGE / 8;
-/// Every this many extents, one is rewritten.
+/// One extent in this many is rewritten.
 const REWRITE_EVERY: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +69,7 @@ fn write(memory: &mut [u64], seed: u64, data: Data) {
     }
 }
 
-/// Returns how many extents held each pattern.
+/// Checks that memory holds what was written, and returns how many extents held each pattern.
 fn check(memory: &[u64], seed: u64, data: Data) -> Result<[usize; 4]> {
     let mut expected = vec![0; WORDS];
     let mut counts = [0; 4];

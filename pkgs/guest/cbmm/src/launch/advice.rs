@@ -1,4 +1,4 @@
-//! The calls of madvise() that carry out a decision, and how a thread is made to make them.
+//! Plans the calls of `madvise()` that carry out a decision, and makes a traced thread issue them.
 
 use std::collections::VecDeque;
 use std::io;
@@ -34,7 +34,8 @@ pub fn plan(
     };
     let mut all: Vec<_> = having(&[Action::Huge, Action::Compact], libc::MADV_HUGEPAGE).collect();
 
-    // A mapping that moves or grows takes its advice along.
+    // Forbid huge pages elsewhere if they are the default, or if the mapping has moved or grown and
+    // taken its old advice along.
     let is_remapped = call.is_some_and(|call| call.orig_rax == libc::SYS_mremap as u64);
     if mapping.can_be_huge() && (huge_by_default || is_remapped) {
         let mut small = vec![mapping.range.clone()];
@@ -46,7 +47,7 @@ pub fn plan(
         all.push((mapping.range.clone(), libc::MADV_POPULATE_WRITE));
     }
     if mapping.fills_by_writing() {
-        // Only memory that is there can be collapsed.
+        // Populate first, since only memory that is there can be collapsed.
         all.extend(having(&[Action::Eager, Action::Compact], libc::MADV_POPULATE_WRITE));
         all.extend(having(&[Action::Compact], libc::MADV_COLLAPSE));
     } else {
@@ -55,12 +56,13 @@ pub fn plan(
     all
 }
 
-/// A thread's calls on our behalf. Its signals wait until it is back where it was.
+/// A series of calls that a thread makes on our behalf. Its signals are blocked until it is back
+/// where it was.
 pub struct Injection {
     saved: Registers,
     mask: u64,
     instruction: u64,
-    /// The word that we have overwritten there.
+    /// The word that we have overwritten at `instruction`, if we had to put a `syscall` there.
     replaced: Option<u64>,
     queue: VecDeque<Advice>,
     is_inside: bool,
@@ -68,7 +70,9 @@ pub struct Injection {
 }
 
 impl Injection {
-    /// The thread is returning from its own call, or else from execve(), and so is alone.
+    /// Sets up the first call. If `has_called`, the thread is returning from its own call, whose
+    /// instruction is reused. Otherwise it is returning from `execve()` and is its process's only
+    /// thread, so its code can be patched.
     pub fn start(
         thread: Thread,
         saved: Registers,
@@ -87,7 +91,7 @@ impl Injection {
         this.next(thread).map(|_| this)
     }
 
-    /// The thread has entered or left a call. Gives whether it has more to do.
+    /// Handles the thread's entry to or exit from a call. Returns whether it has more to do.
     pub fn step(&mut self, thread: Thread, registers: &Registers) -> io::Result<bool> {
         self.is_inside = !self.is_inside;
         if self.is_inside {

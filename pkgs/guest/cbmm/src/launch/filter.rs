@@ -1,4 +1,5 @@
-//! What the child does before it runs the command.
+//! Prepares the child before it runs the command: installs the seccomp filter that stops it at the
+//! calls that we trace, and can turn off the randomization of addresses.
 
 use std::io;
 use std::mem::offset_of;
@@ -11,7 +12,7 @@ fn load(offset: usize) -> sock_filter {
     sock_filter { code: (BPF_LD | BPF_W | BPF_ABS) as u16, jt: 0, jf: 0, k: offset as u32 }
 }
 
-/// Skips `jt` instructions if what was loaded is `k`, or else `jf`.
+/// Builds a jump that skips `jt` instructions if the loaded value is `k`, and `jf` if it is not.
 fn branch(k: u32, jt: u8, jf: u8) -> sock_filter {
     sock_filter { code: (BPF_JMP | BPF_JEQ) as u16, jt, jf, k }
 }
@@ -42,7 +43,8 @@ pub fn install(fixed_layout: bool) -> io::Result<()> {
         let install =
             || libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) < 0;
         (fixed_layout && libc::personality(libc::ADDR_NO_RANDOMIZE as u64) < 0)
-            // Only root may keep set-user-ID programs.
+            // Try without `no_new_privs` first, which works only for root and keeps set-user-ID
+            // programs working.
             || (install() && (rustix::thread::set_no_new_privs(true).is_err() || install()))
     };
     if failed {

@@ -32,7 +32,7 @@ impl Layout {
     pub fn read(thread: Thread) -> io::Result<Self> {
         let stat = thread.proc_file("stat")?;
         let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split(' ').collect();
-        // By its number in proc(5).
+        // `n` is the field's number in proc(5).
         let field = |n: usize| fields.get(n - 2).and_then(|text| text.parse().ok()).unwrap_or(0);
         let (stack, heap) = (field(28), whole_pages(field(47)));
         let areas = areas(thread)?;
@@ -47,7 +47,8 @@ impl Layout {
         })
     }
 
-    /// What execve() has mapped of the program. Its zeroed variables follow its data.
+    /// Returns the program's code and data, as `execve()` has mapped them. The mapping of its
+    /// zeroed variables follows its data, and counts as data.
     pub fn at_start(&self, thread: Thread) -> io::Result<Vec<Mapping>> {
         let in_section = |Area { mapping, name }| {
             let Range { start, end } = mapping.range;
@@ -101,7 +102,7 @@ impl Layout {
     }
 }
 
-/// For a call of mmap().
+/// Whether a call of `mmap()` is for anonymous memory or for `/dev/zero`.
 pub fn maps_no_file(thread: Thread, call: &Registers) -> bool {
     let is_zero = |file: Metadata| file.file_type().is_char_device() && file.rdev() == DEV_ZERO;
     call.r10 & libc::MAP_ANONYMOUS as u64 != 0

@@ -31,9 +31,10 @@ const SYSCALL_STOP: c_int = libc::SIGTRAP | 0x80;
 const USER_CODE_64: u64 = 0x33;
 
 pub struct Setup {
-    /// No randomization of addresses.
+    /// Whether to turn off the randomization of addresses.
     pub fixed_layout: bool,
-    /// The kernel has to be told where not to use huge pages, too.
+    /// Whether memory with no advice gets huge pages. If so, the kernel also has to be told where
+    /// not to use them.
     pub huge_by_default: bool,
     pub stdout: Option<File>,
 }
@@ -48,7 +49,7 @@ pub type Decide<'a> = &'a mut dyn FnMut(i32, &Mapping) -> Approved;
 /// What a thread is doing, if it is to stop when a system call returns.
 enum Busy {
     Starting,
-    /// With the registers as the program gave them.
+    /// The thread is in a call that maps memory. These are the registers as the program gave them.
     Mapping(Registers),
     Advising(Injection),
 }
@@ -62,7 +63,8 @@ struct Tracer<'a> {
     has_warned: bool,
 }
 
-/// Whatever the command leaves running is killed when we exit, as it could map no more memory.
+/// Runs a command, and calls `decide` on each new mapping. Whatever the command leaves running is
+/// killed when we exit, as it could map no more memory.
 pub fn run(argv: &[OsString], setup: Setup, decide: Decide) -> Result<Ending> {
     let huge_by_default = setup.huge_by_default;
     let first = start(argv, setup)?;
@@ -85,7 +87,8 @@ pub fn run(argv: &[OsString], setup: Setup, decide: Decide) -> Result<Ending> {
     }
 }
 
-/// The child waits for the end of a pipe, so that it is traced before its filter is in place.
+/// Forks the child that runs the command, and traces it. The child waits for a pipe to close, so
+/// that it is traced before its filter is in place.
 fn start(argv: &[OsString], setup: Setup) -> Result<Thread> {
     let (waiting, holding) = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC)?;
     // SAFETY: this process has one thread, so its child may do anything.
@@ -125,7 +128,8 @@ impl Tracer<'_> {
             (_, libc::PTRACE_EVENT_STOP) => return thread.stay_stopped(),
             _ => Ok(()),
         };
-        // A thread may be killed at any time.
+        // Warn only once, and not about a thread that has been killed, which can happen at any
+        // time.
         if let (Err(error), false) = (handled, self.has_warned || thread.registers().is_err()) {
             output::say(format_args!("the profile is not fully applied to {}: {error}", thread.0));
             self.has_warned = true;
@@ -134,7 +138,8 @@ impl Tracer<'_> {
         thread.resume(self.busy.contains_key(&thread), if is_programs { signal } else { 0 });
     }
 
-    /// Another thread than the first takes the first's number as it does this.
+    /// Handles an `execve()`. A thread other than its process's first takes the first's id as it
+    /// does one, so both ids are forgotten.
     fn executes(&mut self, thread: Thread) -> io::Result<()> {
         self.forget(thread);
         self.forget(thread.former()?);
@@ -148,10 +153,11 @@ impl Tracer<'_> {
         }
         let given = thread.registers()?;
         if given.orig_rax == libc::SYS_madvise as u64 {
-            // The profile decides on huge pages, so the program's own wish succeeds, and no more.
+            // The profile decides on huge pages, so skip the program's own `MADV_HUGEPAGE` and
+            // report success.
             return thread.set_registers(&Registers { orig_rax: u64::MAX, rax: 0, ..given });
         }
-        // Until then the child is still our own program.
+        // Before the first `execve()`, the child is still our own program.
         if self.process_of.is_empty() {
             return Ok(());
         }
@@ -199,7 +205,7 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    /// With the process's number.
+    /// Returns the id and the layout of a thread's process, and reads them on first use.
     fn layout(&mut self, thread: Thread) -> io::Result<(i32, &mut Layout)> {
         use std::collections::hash_map::Entry::{Occupied, Vacant};
         let pid = match self.process_of.entry(thread) {

@@ -1,4 +1,4 @@
-//! The calls of ptrace.
+//! Wrappers for the ptrace requests on one thread.
 
 use std::ffi::{c_int, c_uint};
 use std::io;
@@ -12,7 +12,7 @@ use zerosim_shared::procfs::Counters;
 pub struct Thread(pub i32);
 
 impl Thread {
-    /// The next to stop or end, with its status and user time.
+    /// Waits for the next thread to stop or end, and returns it with its status and user time.
     pub fn wait() -> io::Result<(Self, c_int, Duration)> {
         let mut status = 0;
         // SAFETY: zeros are a valid rusage, and both pointers are to locals.
@@ -27,7 +27,7 @@ impl Thread {
         Ok((Self(id), status, Duration::new(tv_sec as u64, tv_usec as u32 * 1000)))
     }
 
-    /// For requests that take `data` as a number.
+    /// Makes a request that takes `data` as a number and not as a pointer.
     fn tell(self, request: c_uint, address: u64, data: u64) -> io::Result<()> {
         // SAFETY: no memory of ours is touched.
         unsafe { self.request(request, address, data as *mut u8) }
@@ -65,7 +65,8 @@ impl Thread {
         unsafe { libc::kill(self.0, libc::SIGKILL) };
     }
 
-    /// This and the next fail only if it has been killed, which `wait` then tells.
+    /// Resumes the thread. Like [`Self::stay_stopped`], it can fail only if the thread has been
+    /// killed, which `wait` then reports.
     pub fn resume(self, until_syscall: bool, signal: c_int) {
         let request = if until_syscall { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT };
         let _ = self.tell(request, 0, signal as u64);
@@ -75,7 +76,7 @@ impl Thread {
         let _ = self.tell(libc::PTRACE_LISTEN, 0, 0);
     }
 
-    /// What it was before execve().
+    /// Returns the id that the thread had before its `execve()`.
     pub fn former(self) -> io::Result<Self> {
         // SAFETY: a message is a word.
         unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|id| Self(id as i32))
@@ -91,7 +92,7 @@ impl Thread {
         unsafe { self.request(libc::PTRACE_SETREGS, 0, &mut { *registers }) }
     }
 
-    /// Gives the mask that it had.
+    /// Sets the thread's signal mask, and returns the old one.
     pub fn block_signals(self, mut mask: u64) -> io::Result<u64> {
         // SAFETY: both are told that a mask has 8 bytes.
         unsafe {
@@ -100,7 +101,7 @@ impl Thread {
         }
     }
 
-    /// Gives the word that was there.
+    /// Writes a word of the thread's memory, and returns the word that was there.
     pub fn poke(self, address: u64, word: u64) -> io::Result<u64> {
         // SAFETY: unlike the C library's function, the system call stores the word.
         let old = unsafe { self.get(libc::PTRACE_PEEKTEXT, address) }?;

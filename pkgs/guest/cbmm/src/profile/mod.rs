@@ -1,4 +1,4 @@
-//! A profile in CBMM's format: lines of `POLICY,SECTION,BENEFIT[,QUANTITY,OP,VALUE]...`.
+//! Parses a profile in CBMM's format: lines of `POLICY,SECTION,BENEFIT[,QUANTITY,OP,VALUE]...`.
 
 mod number;
 mod rows;
@@ -42,7 +42,7 @@ pub enum Quantity {
     Off,
 }
 
-/// What a profile writes as one of a few words.
+/// A type whose values a profile writes as one of a few words.
 pub trait Word: Copy + PartialEq + 'static {
     const KIND: &str;
     const ALL: &[(&str, Self)];
@@ -90,7 +90,7 @@ pub struct Rule {
     pub line: usize,
     pub policy: Policy,
     pub section: Section,
-    /// In cycles.
+    /// The benefit of acting on the rule, in cycles.
     pub benefit: u64,
     pub conditions: Vec<Condition>,
 }
@@ -99,11 +99,12 @@ pub struct Rule {
 pub struct Condition {
     pub quantity: Quantity,
     pub order: Ordering,
-    /// Wide enough for any address, and for a descriptor of -1.
+    /// The value to compare with. Its type is wide enough for any address, and for a descriptor of
+    /// -1.
     pub value: i128,
 }
 
-/// A column is a field, as in a spreadsheet.
+/// An error in a profile. `column` counts fields, as in a spreadsheet, and not characters.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}, column {column}: {reason}")]
 pub struct Mistake {
@@ -127,7 +128,8 @@ pub fn parse(text: &str) -> Result<Vec<Rule>, Mistake> {
     rows.map(|Row { line, fields }| Reader { line, fields, taken: 0 }.rule()).collect()
 }
 
-/// It names the first three columns, and so none of them holds what a rule would have there.
+/// Whether a row is a header: its first three fields are names, and not what a rule would have
+/// there.
 fn is_header(row: &Row) -> bool {
     let [policy, section, benefit, ..] = &row.fields[..] else { return false };
     let is_name = |field: &&String| field.starts_with(char::is_alphabetic);

@@ -1,12 +1,13 @@
-//! A profile's numbers: whole ones as in C, or as a spreadsheet writes them.
+//! Parses a profile's numbers, which are whole and are written as in C or as a spreadsheet would.
 
 pub struct Number {
     pub value: i128,
-    /// It is like `1.05E+06`, which a spreadsheet also writes for 1048576.
+    /// Whether digits may have been lost, as in `1.05E+06`, which a spreadsheet also writes for
+    /// 1048576.
     pub is_rounded: bool,
 }
 
-/// The text is in lower case.
+/// Parses a number. The text must be in lower case.
 pub fn parse(text: &str) -> Option<Number> {
     let (sign, text) = text.strip_prefix('-').map_or((1, text), |rest| (-1, rest));
     let whole = |digits, radix| Some((u64::from_str_radix(digits, radix).ok()?, false));
@@ -18,11 +19,12 @@ pub fn parse(text: &str) -> Option<Number> {
     Some(Number { value: sign * i128::from(size), is_rounded })
 }
 
-/// Without a float, which would lose the last digits of an address.
+/// Parses a number with a point or an exponent, and says whether it may be rounded. It uses no
+/// float, which would lose the last digits of an address.
 fn decimal(text: &str) -> Option<(u64, bool)> {
     let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    // In much of the world, 900.000 is nine hundred thousand.
+    // Refuse this as ambiguous: in much of the world, 900.000 is nine hundred thousand.
     if mantissa == text && whole.len() <= 3 && fraction.len() == 3 {
         return None;
     }

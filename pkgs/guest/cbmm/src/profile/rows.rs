@@ -1,12 +1,13 @@
 //! Cuts a profile into rows of fields. A spreadsheet may quote fields, use another separator, pad
 //! short rows, and leave an error where a formula was.
 
-/// The errors that do not end in `!` or `?`, in English and other languages.
+/// The spreadsheet errors that do not end in `!` or `?`, in English and other languages.
 const NOT_AVAILABLE: [&str; 4] = ["#N/A", "#NV", "#N/D", "#N/B"];
 
 pub struct Row {
     pub line: usize,
-    /// In lower case, without quotes. None is a comment, and the last is not empty.
+    /// The row's fields, in lower case and without quotes. Comments and trailing empty fields are
+    /// left out.
     pub fields: Vec<String>,
 }
 
@@ -26,7 +27,7 @@ pub fn split(text: &str) -> Vec<Row> {
         while fields.last().is_some_and(String::is_empty) {
             fields.pop();
         }
-        // Excel's way to name the separator.
+        // Skip empty rows, and the `sep=` line with which Excel names the separator.
         if !fields.is_empty() && fields != ["sep="] {
             rows.push(Row { line, fields });
         }
@@ -38,7 +39,8 @@ fn leaves_quote_open(text: &str) -> bool {
     text.matches('"').count() % 2 == 1
 }
 
-/// The comment has its opening quote, if it has one.
+/// Splits a line into its fields and its comment. The comment keeps its opening quote, if it has
+/// one.
 fn fields_and_comment(line: &str) -> (Vec<String>, &str) {
     let start = line.trim_start_matches(['#', '"']).split('#').next().unwrap_or_default();
     let has_commas = start.contains([',', ';']) || !line.contains('\t');
@@ -68,7 +70,7 @@ fn unquoted(field: &str) -> &str {
     field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(field).trim()
 }
 
-/// Such as `#REF!`, `#NAME?` or `#BEZUG!`.
+/// Whether a field is a spreadsheet's error, such as `#REF!`, `#NAME?` or `#BEZUG!`.
 fn is_error(field: &str) -> bool {
     let is_shout = !field.contains(|c: char| c.is_lowercase() || c.is_whitespace());
     NOT_AVAILABLE.contains(&field)

@@ -36,7 +36,8 @@ impl From<i32> for Operand {
     }
 }
 
-/// On 64 bits. These and the other opcodes are from Linux's `Documentation/bpf`.
+/// The opcodes of 64-bit arithmetic. These and the other opcodes are from Linux's
+/// `Documentation/bpf`.
 pub enum Op {
     Add = 0x07,
     Sub = 0x17,
@@ -57,7 +58,7 @@ pub enum Helper {
 #[derive(Clone, Copy, PartialEq)]
 pub enum MapKind {
     Hash = 1,
-    /// Which can be mapped.
+    /// An array, which we create so that it can be mapped into our memory.
     Array = 2,
 }
 
@@ -93,7 +94,7 @@ impl Program {
         self.push(0xdb, at, amount, 0, 0)
     }
 
-    /// The address of a variable on the stack.
+    /// Loads the address of a variable on the stack into `to`.
     pub fn local(&mut self, to: Register, offset: i16) -> &mut Self {
         self.op(Op::Mov, to, STACK).op(Op::Add, to, i32::from(offset))
     }
@@ -111,7 +112,7 @@ impl Program {
         self.push(0xa5, value, R0, count, bound)
     }
 
-    /// If R0 is.
+    /// Ends the program if `R0` is zero.
     pub fn end_if_zero(&mut self) -> &mut Self {
         self.push(0x55, R0, R0, 1, 0).push(0x95, R0, R0, 0, 0)
     }
@@ -148,13 +149,15 @@ pub fn map(kind: MapKind, key_bytes: u32, value_bytes: u32, entries: u32) -> Res
         .context("cannot make a map")
 }
 
-/// Runs `program` at each call of a function, or each return, on every CPU, until this is dropped.
+/// Runs `program` at each call of a function, or at each return, on every CPU, until the returned
+/// descriptor is dropped.
 pub fn probe(function: &CStr, on_return: bool, program: &OwnedFd) -> Result<OwnedFd> {
     const SIZE: u64 = 72;
     const CLOEXEC: c_long = 8;
     const SET_BPF: u64 = 0x4004_2408;
     let source = std::fs::read_to_string("/sys/bus/event_source/devices/kprobe/type")?;
-    // The first words of a perf_event_attr: type and size, config, and at 7 config1.
+    // Fill in a `perf_event_attr`: word 0 has its type and size, word 1 `config`, and word 7
+    // `config1`.
     let mut attributes = [0; SIZE as usize / 8];
     attributes[0] = source.trim().parse::<u64>()? | (SIZE << 32);
     attributes[1] = on_return.into();

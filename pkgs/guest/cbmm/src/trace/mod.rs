@@ -13,7 +13,8 @@ use anyhow::{Context, Result, anyhow};
 use self::programs::{BUCKETS, Maps};
 use crate::{child, output};
 
-/// A fault has a cause if it calls one of these. A kernel need have only one of each.
+/// The causes of a fault, each with the kernel functions whose call shows it. A kernel needs to
+/// have only one function for each cause.
 const CAUSES: [(&str, &[&CStr]); 6] = [
     ("huge", &[c"pgtable_trans_huge_deposit"]),
     ("zeroing", &[c"folio_zero_user", c"clear_huge_page"]),
@@ -22,7 +23,8 @@ const CAUSES: [(&str, &[&CStr]); 6] = [
     ("file", &[c"__do_fault", c"filemap_fault", c"filemap_map_pages"]),
     ("swap", &[c"do_swap_page"]),
 ];
-/// As in CBMM's paper, these are no part of the tail: they tell of the disk.
+/// The causes whose faults are left out of the tail, as in CBMM's paper, since they measure the
+/// disk.
 const FROM_DISK: [&str; 2] = ["file", "swap"];
 const QUANTILES: [(&str, f64); 5] =
     [("p50", 0.5), ("p99", 0.99), ("p99_9", 0.999), ("p99_999", 0.99999), ("max", 1.0)];
@@ -52,7 +54,8 @@ pub fn run(argv: &[OsString]) -> Result<u8> {
     Ok(status)
 }
 
-/// The entry comes last, so that every fault which is timed has its causes.
+/// Attaches all the probes. The one on a fault's entry comes last, so that every fault which is
+/// timed has its causes.
 fn attach(maps: &Maps) -> Result<Vec<OwnedFd>> {
     const FAULT: &CStr = c"handle_mm_fault";
     let mut probes = Vec::new();

@@ -1,4 +1,5 @@
-//! What runs in the kernel. These are short enough to write out, which spares a compiler for BPF.
+//! The BPF programs that time and count faults in the kernel. They are short enough to write as
+//! instructions, so no compiler for BPF is needed.
 
 use std::os::fd::OwnedFd;
 
@@ -8,28 +9,29 @@ use memmap2::{MmapOptions, MmapRaw};
 use super::bpf::Op::{Add, Lsh, Mov, Or, Rsh, Sub};
 use super::bpf::{self, Helper, MapKind, Program, R0, R1, R2, R3, R4, R6, R7, R8, STACK};
 
-/// Latencies are kept to their first 6 bits: each power of two has so many buckets.
+/// The number of buckets for each power of two, which keeps the first 6 bits of a latency.
 const STEPS: usize = 32;
 pub const BUCKETS: usize = 64 * STEPS;
 const MAX_THREADS_IN_FAULTS: u32 = 16384;
 
-// On the stack: a thread's id, its state, and an index into the counts.
+// The offsets on the stack of a thread's id, its state, and an index into the counts.
 const THREAD: i16 = -8;
 const STATE: i16 = -24;
 const INDEX: i16 = -32;
-// In a state.
+// The offsets of the fields within a thread's state.
 const START: i16 = 0;
 const CAUSES: i16 = 8;
 
 pub struct Maps {
     states: OwnedFd,
-    /// For each set of causes and each bucket. The last is of the faults that have begun.
+    /// A count for each set of causes and each bucket. The last entry counts the faults that have
+    /// begun.
     counts: OwnedFd,
     view: MmapRaw,
     last: usize,
 }
 
-/// The middle of a bucket.
+/// Returns the latency in the middle of a bucket.
 pub fn latency_ns(bucket: usize) -> u64 {
     let shift = (bucket / STEPS).saturating_sub(1);
     (((bucket - shift * STEPS) as u64) << shift) + (1 << shift) / 2
@@ -87,7 +89,8 @@ impl Maps {
         code.load_into_kernel()
     }
 
-    /// Leaves it in R0, or ends the program if this thread is not in a fault.
+    /// Adds code that leaves a pointer to the thread's state in `R0`, or ends the program if the
+    /// thread is not in a fault.
     fn find_state(&self, code: &mut Program) {
         code.call(Helper::ThreadId).store(STACK, THREAD, R0);
         code.map(R1, &self.states).local(R2, THREAD).call(Helper::Lookup).end_if_zero();

@@ -1,4 +1,4 @@
-//! The kernel's log, from `/dev/kmsg`.
+//! Reads the kernel's log from `/dev/kmsg`.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read, Write};
@@ -11,19 +11,20 @@ use crate::clock;
 
 const DEVICE: &str = "/dev/kmsg";
 const MARK: &str = "0sim-workload: comparing clocks";
-/// A read gives one record, and fails if it has no room for that.
+/// The size of the read buffer. A read gives one record, and fails if it has no room for that.
 const MAX_RECORD: usize = 8192;
 
 #[derive(Debug, PartialEq)]
 pub struct Line {
-    /// On the log's clock.
+    /// The line's time on the log's clock.
     pub ns: u64,
     pub text: String,
 }
 
 pub struct Log {
     pub lines: Vec<Line>,
-    /// The log's clock starts before the boot clock does: by seconds, in a large target.
+    /// How far the log's clock is ahead of the boot clock. It starts earlier, by seconds in a large
+    /// target.
     pub lead_ns: u64,
 }
 
@@ -32,7 +33,8 @@ impl Log {
         let flags = OFlags::NONBLOCK.bits() as i32;
         let device = File::options().read(true).write(true).custom_flags(flags).open(DEVICE);
         let mut device = device.with_context(|| format!("cannot open {DEVICE}"))?;
-        // At the debug level, so that no console delays it.
+        // Log a mark, to compare the two clocks. It is at the debug level, so that no console
+        // delays it.
         device.write_all(format!("<7>{MARK}\n").as_bytes())?;
         let marked_at = clock::now_ns();
 
@@ -57,7 +59,8 @@ impl Log {
     }
 }
 
-/// From `LEVEL,NUMBER,MICROSECONDS,...;TEXT`, and further lines of no interest.
+/// Parses a record into its number and its line. A record is `LEVEL,NUMBER,MICROSECONDS,...;TEXT`,
+/// and any further lines are ignored.
 fn parse(record: &str) -> Option<(usize, Line)> {
     let (head, text) = record.lines().next()?.split_once(';')?;
     let mut fields = head.split(',').skip(1);

@@ -1,4 +1,4 @@
-//! Where the target's boot spent its time, by the kernel's own log.
+//! The `boot` workload: reports where the target's boot spent its time, by the kernel's own log.
 
 mod log;
 mod spans;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 use super::log::Line;
 
-/// Each phase, and the message that ends it. The last ends with the boot.
+/// Each phase of a boot, and the message that ends it. The initcalls follow, until the end of the
+/// boot.
 const PHASES: [(&str, &str); 4] = [
     ("phase_arch_ns", "Kernel command line:"),
     ("phase_core_ns", "smp: Bringing up secondary CPUs"),
@@ -30,7 +31,7 @@ impl<'a> Boot<'a> {
         Ok(Self(&log[..=last.context("the kernel's log does not say when init started")?]))
     }
 
-    /// Each metric that this log gives.
+    /// Returns the name and duration of each part of the boot that this log shows.
     pub fn spans(&self) -> Vec<(&'static str, u64)> {
         let end = self.0.last().map(|line| line.ns);
         let mut spans = vec![("boot_ns", end)];
@@ -51,7 +52,7 @@ impl<'a> Boot<'a> {
         spans.into_iter().filter_map(|(name, ns)| Some((name, ns?))).collect()
     }
 
-    /// From lines of `initcall NAME+OFFSET/SIZE returned N after N usecs`.
+    /// Parses the lines of the form `initcall NAME+OFFSET/SIZE returned N after N usecs`.
     pub fn initcalls(&self) -> impl Iterator<Item = Initcall<'a>> {
         self.0.iter().filter_map(|line| match line.text.split(' ').collect::<Vec<_>>()[..] {
             ["initcall", symbol, "returned", returned, "after", us, "usecs"] => Some(Initcall {
@@ -64,8 +65,8 @@ impl<'a> Boot<'a> {
         })
     }
 
-    /// `memmap_init()`: every `struct page` that is not deferred. It prints only about holes, so it
-    /// is over at the first message about anything else.
+    /// Times `memmap_init()`, which sets up every `struct page` that is not deferred. It prints
+    /// only about holes, so it is over at the first message about anything else.
     fn early(&self) -> Option<u64> {
         let first = self.find("Initmem setup node")?;
         let is_part = |line: &Line| {
@@ -74,20 +75,23 @@ impl<'a> Boot<'a> {
         Some(self.between(first, first + self.0[first..].iter().position(|line| !is_part(line))?))
     }
 
-    /// `memblock_free_all()`: hands those to the page allocator, and initializes the reserved ones.
-    /// It is silent. Next comes the summary of memory, or in later kernels the slab allocator.
+    /// Times `memblock_free_all()`, which hands the early pages to the page allocator and
+    /// initializes the reserved ones. It prints nothing, so this takes the silence before the next
+    /// message: the summary of memory, or in later kernels the slab allocator's.
     fn free(&self) -> Option<u64> {
         self.silence_before(["Memory: ", "SLUB: "].iter().filter_map(|m| self.find(m)).min()?)
     }
 
-    /// A thread for each node does the rest, all at once. Their own figures are in whole ticks.
+    /// Times the setup of the deferred pages, which one thread for each node does in parallel. The
+    /// threads' own figures are in whole ticks, so this goes by the times of their lines.
     fn deferred(&self) -> u64 {
         let is_done = |line: &Line| line.text.contains(" deferred pages initialised in ");
         let (first, last) = (self.0.iter().position(is_done), self.0.iter().rposition(is_done));
         first.zip(last).map_or(0, |(first, last)| self.between(first.saturating_sub(1), last))
     }
 
-    /// Its initcall. Some kernels prepare gigantic pages earlier, just before a late summary.
+    /// Times the setup of hugetlb by its initcall. Some kernels prepare gigantic pages earlier,
+    /// just before a late summary of memory, and that is added.
     fn hugetlb(&self) -> Option<u64> {
         let call = self.initcalls().find(|call| call.name == "hugetlb_init")?;
         let late_summary = self.find("Memory: ").filter(|&at| Some(at) > self.find("smp: Brought"));
@@ -113,7 +117,7 @@ mod tests {
 
     use super::*;
 
-    /// In the order of Linux 6.12.
+    /// A sample log, with its messages in the order of Linux 6.12.
     const LOG: &str = "\
         0 Linux version
         10 Initmem setup node 0 [mem 0x1000-0xffff]

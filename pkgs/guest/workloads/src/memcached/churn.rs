@@ -1,4 +1,5 @@
-//! N inserts, N/3 deletes and N/2 more inserts, each timed, while memory is compacted or not.
+//! The `churn` workload: times N inserts, N/3 deletes and N/2 more inserts, with or without memory
+//! being compacted meanwhile.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -39,14 +40,14 @@ pub fn run(bytes: usize, compaction: bool) -> Result<()> {
     })
 }
 
-/// The N that leaves no more than so many items at the end, where there are 7/6 as many.
+/// Returns the N that leaves at most `room` items. There are 7/6 N of them at the end.
 fn first_inserts(room: usize) -> usize {
     room * 6 / 7
 }
 
 fn churn(client: &mut Client, n: usize, latencies: &mut Latencies) -> Result<()> {
     let mut rng = Rng::with_seed(1);
-    // One of each three keys, which scatters the holes and needs no list of them.
+    // Delete one key out of every three, which scatters the holes and needs no list of them.
     let deletes = (0..n / 3).map(|three| ("delete", 3 * three + rng.usize(..3)));
     let insert = |key| ("insert", key);
 
@@ -67,7 +68,8 @@ fn open_trigger() -> Result<File> {
     file.with_context(|| format!("cannot open {COMPACT}: it needs root and CONFIG_COMPACTION"))
 }
 
-/// A write returns once all memory has been compacted. Returns how many there were.
+/// Compacts memory over and over until `is_over` is set, and returns the number of passes. Each
+/// write to `trigger` returns once all memory has been compacted.
 fn compact(trigger: File, is_over: &AtomicBool) -> Result<u64> {
     let mut passes = 0;
     while !is_over.load(Ordering::Relaxed) {

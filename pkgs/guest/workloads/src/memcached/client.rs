@@ -5,12 +5,13 @@ use std::net::TcpStream;
 
 use anyhow::{Context, Result, bail, ensure};
 
-/// With its key and header, a value just fits memcached's largest chunk.
+/// The size of each value. With its key and header, it just fits memcached's largest chunk.
 const VALUE: usize = 523_800;
 
 pub struct Client {
     server: BufReader<TcpStream>,
-    /// A whole insert. Keys have one length, so only the header changes.
+    /// The whole request for an insert, which is reused. Keys have one length, so only the header
+    /// changes.
     request: Vec<u8>,
 }
 
@@ -25,7 +26,7 @@ impl Client {
         Ok(Self { server: BufReader::new(stream), request })
     }
 
-    /// False if the server is out of memory.
+    /// Inserts an item. Returns false if the server is out of memory.
     pub fn insert(&mut self, key: usize) -> Result<bool> {
         let header = header(key);
         self.request[..header.len()].copy_from_slice(header.as_bytes());

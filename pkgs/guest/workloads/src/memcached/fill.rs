@@ -1,4 +1,4 @@
-//! Inserts until the memory is filled, or the server has run out.
+//! The `memcached` workload: inserts items until the memory is filled, or the server has run out.
 
 use anyhow::{Result, ensure};
 use zerosim_shared::tsc;
@@ -33,7 +33,7 @@ pub fn run(bytes: usize, full: Full) -> Result<()> {
     })
 }
 
-/// Returns how many were stored.
+/// Inserts up to `wanted` items in timed steps, and returns how many were stored.
 fn insert(client: &mut Client, wanted: usize, steps: &mut Steps) -> Result<usize> {
     for first in (0..wanted).step_by(INSERTS_PER_STEP) {
         let (mut key, end) = (first, wanted.min(first + INSERTS_PER_STEP));

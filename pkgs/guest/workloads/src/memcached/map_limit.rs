@@ -14,7 +14,7 @@ use crate::target;
 const SYSCTL: &str = "/proc/sys/vm/max_map_count";
 const DEFAULT: usize = 65_530;
 
-/// Puts back what it has changed when it is dropped.
+/// The value of `vm.max_map_count`. Dropping this undoes any change that it has made.
 pub struct MapLimit {
     found: usize,
     now: usize,
@@ -31,7 +31,8 @@ impl MapLimit {
         self.now
     }
 
-    /// Otherwise nothing here has any effect.
+    /// Whether this is a target whose limit is below the default. If not, this type changes
+    /// nothing.
     fn is_lowered(&self) -> bool {
         self.found < DEFAULT && target::is_here()
     }
@@ -45,8 +46,8 @@ impl MapLimit {
         })
     }
 
-    /// Takes away the mapping that would be left over after the last heap. With it, glibc goes back
-    /// to single slabs, which can merge for ever.
+    /// Lowers the limit by one if a mapping would be left over after the last heap. With a spare
+    /// one, glibc goes back to single slabs, which can merge for ever.
     pub fn make_even(&mut self, in_use: usize) -> Result<()> {
         if self.is_lowered() && self.found.saturating_sub(in_use) % 2 == 1 {
             let even = self.found - 1;
@@ -57,7 +58,8 @@ impl MapLimit {
     }
 }
 
-/// In about one random layout in a hundred, two mappings merge and so leave one over.
+/// Turns off the randomization of addresses. In about one random layout in a hundred, two mappings
+/// merge and so leave one over.
 fn fix_layout() -> io::Result<()> {
     // SAFETY: it takes no pointer.
     match unsafe { libc::personality(libc::ADDR_NO_RANDOMIZE as _) } {

@@ -19,17 +19,18 @@ const ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 11211);
 /// What an item takes of the server's memory.
 const CHUNK: usize = 512 << 10;
 
-/// Does `work` on a new server with room for so many bytes.
+/// Starts a server with room for `bytes`, and does `work` on it.
 fn serve(
     bytes: usize,
     set_up: Option<fn(&mut Command)>,
     work: impl FnOnce(&Server, &mut Client) -> Result<()>,
 ) -> Result<()> {
     let (host, port) = ADDRESS;
-    // Otherwise we might fill somebody else's.
+    // Check that the port is free, or we might fill somebody else's server.
     TcpListener::bind(ADDRESS).with_context(|| format!("memcached cannot have port {port}"))?;
     let mut server = Server::start("memcached", |command| {
-        // -M: refuse an insert rather than evict. Its own limit is kept out of the way.
+        // -M makes it refuse an insert rather than evict. Its own limit, -m, is set well above what
+        // we store.
         command.args(["-u", "root", "-M", "-f", "1.11", "-l", &host.to_string()]).args([
             "-p",
             &port.to_string(),

@@ -12,12 +12,13 @@ impl Client {
         Self(BufReader::new(stream))
     }
 
-    /// For a command of plain words.
+    /// Sends a command of plain words, and returns the reply as [`Self::send`] does.
     pub fn ask(&mut self, command: &str) -> Result<String> {
         self.send(format!("{command}\r\n").as_bytes())
     }
 
-    /// Returns the first line of the reply, without the character that gives its type.
+    /// Sends a request, and returns the first line of the reply, without the character that gives
+    /// its type.
     pub fn send(&mut self, request: &[u8]) -> Result<String> {
         self.0.get_mut().write_all(request)?;
         loop {
@@ -25,7 +26,7 @@ impl Client {
             match line.split_at_checked(1) {
                 Some(("-", error)) => bail!("redis refused: {error}"),
                 Some((_, reply)) => return Ok(reply.into()),
-                // Empty lines keep a waiting replica alive.
+                // Skip the empty lines that redis sends to keep a waiting replica alive.
                 None => {}
             }
         }
@@ -40,9 +41,9 @@ impl Client {
     }
 }
 
-/// Reads up to the mark, after which nothing is sent. Returns how much came before it.
+/// Reads a stream that ends with `mark`, and returns how many bytes came before the mark.
 fn drain(mut stream: impl Read, mark: &[u8]) -> Result<usize> {
-    // It starts with the last bytes of the reads before, as the mark may span two.
+    // The buffer starts with the last bytes of the earlier reads, as the mark may span two reads.
     let mut buffer = vec![0; 64 << 10];
     let mut bytes = 0;
     while !buffer.starts_with(mark) {

@@ -44,7 +44,8 @@ pub struct Redis {
     folder: Folder,
 }
 
-/// For the socket and the log. In the user's own, redis would load any `dump.rdb`.
+/// A temporary folder for redis's socket and log. In the user's own folder, redis would load any
+/// `dump.rdb`.
 struct Folder(PathBuf);
 
 impl Drop for Folder {
@@ -62,7 +63,7 @@ impl Redis {
         let log_path = folder.0.join("log");
         let log = File::create(&log_path)?;
         let mut server = Server::start("redis-server", |command| {
-            // It refuses to start in a locale that it cannot find.
+            // redis refuses to start in a locale that it cannot find.
             command.args(SETTINGS.as_flattened()).env("LC_ALL", "C");
             command.current_dir(&folder.0).stdout(log);
         })?;

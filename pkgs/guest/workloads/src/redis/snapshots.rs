@@ -1,4 +1,5 @@
-//! Snapshots to nowhere. redis forks and its child walks all the data, as for one on disk.
+//! Has redis take snapshots, and discards them. redis forks and its child walks all the data, as
+//! for a snapshot on disk.
 
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -13,10 +14,12 @@ use super::Client;
 use crate::clock;
 use crate::report::Samples;
 
-/// A smaller run is as much shorter, so it gets about as many snapshots.
+/// The default pause between snapshots, for each TiB of data. It scales with the data so that runs
+/// of any size get about as many snapshots.
 const PAUSE_PER_TIB: Duration = Duration::from_secs(300);
 
-/// From the end of one snapshot to the start of the next.
+/// Returns the time from the end of one snapshot to the start of the next, or `None` if snapshots
+/// are off.
 pub fn pause(snapshot: Snapshot, bytes: usize) -> Option<Duration> {
     match snapshot {
         Snapshot::Auto => Some(PAUSE_PER_TIB.mul_f64(bytes as f64 / TIB as f64)),
@@ -35,13 +38,14 @@ impl Snapshots {
     pub fn prepare(socket: PathBuf, pause: Duration) -> Result<Self> {
         let samples = Samples::create("snapshots", "snapshot_bytes,duration_ns")?;
         let snapshots = Self { socket, pause, samples };
-        // After its first, redis copies each write to a backlog. So that all inserts are alike,
-        // that one is taken now.
+        // After its first snapshot, redis copies each write to a backlog. Take that one now, so
+        // that all inserts are alike.
         snapshots.take()?;
         Ok(snapshots)
     }
 
-    /// Ends when the sender is dropped, and any snapshot under way is done. Returns their number.
+    /// Takes snapshots until the sender of `ended` is dropped, and returns their number. One that
+    /// is under way is finished first.
     pub fn take_until(mut self, ended: &Receiver<()>) -> Result<u64> {
         let mut taken = 0;
         while ended.recv_timeout(self.pause) == Err(RecvTimeoutError::Timeout) {

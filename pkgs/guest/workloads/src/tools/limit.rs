@@ -1,5 +1,5 @@
-//! `0sim-limit SIZE -- COMMAND...`: Linux's own paging, to set a pager beside. The command gets a
-//! cgroup with so much memory, and the scratch disk becomes swap.
+//! `0sim-limit SIZE -- COMMAND...`: runs a command under Linux's own paging, as a baseline for
+//! another pager. The command gets a cgroup with SIZE of memory, and the scratch disk becomes swap.
 
 use std::ffi::{CStr, OsString};
 use std::fs::{self, File};
@@ -33,7 +33,7 @@ pub fn run(args: &[OsString]) -> Result<()> {
 fn swap_on() -> Result<()> {
     let mut disk = File::options().write(true).open(DISK.to_str()?)?;
     let last_page = u32::try_from(disk.seek(SeekFrom::End(0))? / PAGE as u64 - 1)?;
-    // Linux's swap_header: the version and the last page, and the signature.
+    // Write Linux's `swap_header`: the version, the last page and the signature.
     let mut header = [0; PAGE];
     header[1024..1032].copy_from_slice([1, last_page].map(u32::to_le_bytes).as_flattened());
     header[PAGE - 10..].copy_from_slice(b"SWAPSPACE2");
@@ -49,7 +49,7 @@ fn join_cgroup(bytes: u64) -> io::Result<()> {
     fs::write(format!("{CGROUPS}/cgroup.subtree_control"), "+memory")?;
     fs::create_dir(&own)?;
     fs::write(format!("{own}/memory.max"), bytes.to_string())?;
-    // Compressed pages would never reach the disk. A kernel may have no zswap.
+    // Turn zswap off, or compressed pages would never reach the disk. A kernel may have no zswap.
     let _ = fs::write(format!("{own}/memory.zswap.max"), "0");
     fs::write(format!("{own}/cgroup.procs"), "0")
 }

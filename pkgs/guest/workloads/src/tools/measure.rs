@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 
 use crate::{clock, report, target};
 
-/// Exits as a shell would after that command.
+/// Runs and times the command, and then exits with the status that a shell would give for it.
 pub fn run(args: &[OsString]) -> Result<()> {
     let (program, args) = match args {
         [dashes, program, args @ ..] if dashes == "--" => (program, args),

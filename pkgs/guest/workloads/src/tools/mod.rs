@@ -23,6 +23,6 @@ pub fn metric(args: &[OsString]) -> Result<()> {
     let [name, value] = texts(args)?[..] else { bail!("usage: 0sim-metric NAME VALUE") };
     let name = metric::name(name).map_err(|reason| anyhow!("{name:?}: {reason}"))?;
     metric::value(value).map_err(|reason| anyhow!("{name}: {reason}, not {value:?}"))?;
-    // As it was given, since a float would round a large count.
+    // Keep the value as it was given, since a float would round a large count.
     report::keep_metric(&name, value.trim())
 }

@@ -15,7 +15,8 @@ use crate::{clock, report};
 const USAGE: &str = "usage: 0sim-sample FILE KEY=VALUE...";
 const TIME: &str = "time_ns";
 const MAX_COLUMNS: usize = 256;
-/// Enough for that many names of the greatest length.
+/// The most bytes of a header that are read. It is enough for [`MAX_COLUMNS`] names of the greatest
+/// length.
 const MAX_HEADER: u64 = 32 << 10;
 
 type Fields<'a> = Vec<(String, &'a str)>;
@@ -50,14 +51,16 @@ fn parse<'a>(settings: &[&'a str]) -> Result<Fields<'a>> {
 
 fn append(path: &Path, fields: Fields) -> Result<()> {
     let mut file = File::options().read(true).append(true).create(true).open(path)?;
-    // So that programs which start together write one header, and rows are in order of time.
+    // Lock the file, so that programs which start together write one header, and rows are in order
+    // of time.
     flock(&file, FlockOperation::LockExclusive)?;
     let mut header = String::new();
     BufReader::new((&file).take(MAX_HEADER)).read_line(&mut header)?;
     Ok(file.write_all(addition(header.trim_end(), fields, clock::now_ns())?.as_bytes())?)
 }
 
-/// The row in the order of the file's header, or with a header if the file has none.
+/// Returns the text to append: the row in the order of the file's header, or a header and the row
+/// if the file has none.
 fn addition(header: &str, fields: Fields, time_ns: u64) -> Result<String> {
     let time = time_ns.to_string();
     let fields = [fields, vec![(TIME.into(), &time)]].concat();
