@@ -75,7 +75,9 @@ pub fn stream(size: Option<Size>) -> Result<()> {
 pub fn lock(size: Option<Size>, threads: u32, inside: u32, outside: u32, turns: u32) -> Result<()> {
     let mut memory = slow_memory(size)?;
     let share = memory.len() / threads as usize / 64 * 64;
-    let chains: Vec<_> = memory.chunks_exact_mut(share).map(|part| Chains::lay(part, 1)).collect();
+    // The shares are rounded down, and what is left over may hold more of them.
+    let parts = memory.chunks_exact_mut(share).take(threads as usize);
+    let chains: Vec<_> = parts.map(|part| Chains::lay(part, 1)).collect();
     let (lock, ready) = (&Mutex::new(()), &Barrier::new(chains.len()));
     let work = move |mut chain: Chains| {
         ready.wait();
