@@ -101,11 +101,7 @@ impl<'a> Variant<'a> {
         if args.command.is_empty() && args.workload.is_none() {
             bail!("there is nothing to run; give a workload or a command");
         }
-        limits::target_memory_anywhere().check_size(
-            "a target",
-            args.memory.0,
-            limits::MIN_TARGET,
-        )?;
+        limits::check_target_anywhere(args.memory.0)?;
         preflight::check_anywhere(&args)?;
         check(&args).map(|digests| (args, digests))
     }

@@ -114,8 +114,10 @@ pub fn target_memory(platform: &Platform) -> Limit {
 
 const FOUR_LEVELS: &str = "four levels of page tables reach no further";
 
-pub fn target_memory_anywhere() -> Limit {
-    Limit::new(addressable(WIDE_ADDRESS_BITS, false), FOUR_LEVELS)
+/// Refuses a target's size that no platform can give.
+pub fn check_target_anywhere(memory: u64) -> Result<(), LimitError> {
+    let limit = Limit::new(addressable(WIDE_ADDRESS_BITS, false), FOUR_LEVELS);
+    limit.check_size("a target", memory, MIN_TARGET)
 }
 
 /// Limits a target to `room`, the memory that Linux will still commit. With

@@ -45,8 +45,7 @@ impl Target {
             }
         }
         let spec = target.to_spec(name).map_err(|error| target.bad_value().unwrap_or(error))?;
-        let limit = limits::target_memory_anywhere();
-        limit.check_size("a target", spec.memory.0, limits::MIN_TARGET)?;
+        limits::check_target_anywhere(spec.memory.0)?;
         // Check the options but not their files: a file that one target lacks must not keep swap,
         // or any other target, from starting.
         preflight::check_options(&spec)?;
