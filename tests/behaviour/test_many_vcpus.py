@@ -83,13 +83,13 @@ def test_the_monotonic_clock_neither_steps_back_nor_stands_still(zerosim, timed,
 
 
 @pytest.mark.soak
-def test_ping_pong_does_not_depend_on_the_window(zerosim, timed):
+def test_ping_pong_does_not_depend_on_the_quantum(zerosim, timed):
     def time(drift, *options):
         return thrice(zerosim, timed, "pingpong", 2000, "-c", "2", "--drift", drift, *options)[0]
 
     narrow = time("100us")
     assert time("1ms") == pytest.approx(narrow, rel=0.1)
-    # On one platform CPU, unstamped wake-ups cost too much in any window.
+    # On one platform CPU, unstamped wake-ups cost too much in any quantum.
     assert time("1ms", *APART[2:]) != pytest.approx(narrow, rel=0.1)
 
 
@@ -138,7 +138,7 @@ def test_on_the_hosts_clock_a_large_target_complains_or_falls_behind(zerosim, cp
 
         ended = wait_until(ending, interval=5, patience=HOUR + PATIENCE)
         print(ended, *console.read_text(errors="replace").splitlines()[-5:], sep="\n")
-        assert ended in {"complaint", "loss of time", "timeout"}
+        assert ended in {"complaint", "loss of time"}
 
 
 @pytest.mark.soak
@@ -149,19 +149,24 @@ def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("uses_first", [False, True], ids=["default", "control"])
-def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed, uses_first):
-    options = [*TWO_CPUS, "-c", "2", "-m", "256M", *zerosim.quick]
-    options += ["--platform-append", "systemd.cpu_affinity=0-1"] * uses_first
-    command = ["sh", "-c", 'echo begun; "$0" fpu 100000', timed]
+def test_loads_of_the_fpu_beside_exits_do_no_harm(zerosim, timed):
+    def run(*more):
+        options = [*TWO_CPUS, "-c", "2", "-m", "256M", *zerosim.quick, "--clock", "host", *more]
+        run = zerosim.run(*options, "--", "sh", "-c", 'echo begun; "$0" fpu 100000', timed)
+        print(run.result["outcome"], run.result["message"], run.result["time"])
+        assert run.stdout.startswith(b"begun")
+        return run.result
+
     before = os.times()
-    run = zerosim.run(*options, "--clock", "host", "--timeout", "5m", "--", *command)
-    busy = (os.times().children_user - before.children_user) / run.result["time"]["wall_s"]
-    print(run.result["outcome"], run.result["message"], run.result["time"], f"{busy:.2f} CPUs")
-    assert run.stdout.startswith(b"begun")
-    if run.result["outcome"] == "ok" and busy < 1.2:
+    default = run()
+    assert default["outcome"] == "ok"
+    wall = default["time"]["wall_s"]
+    busy = (os.times().children_user - before.children_user) / wall
+    if busy < 1.2:
         pytest.skip(f"the race is between two of QEMU's threads, and it got only {busy:.2f} CPUs")
-    assert (run.result["outcome"] != "ok") == uses_first
+    # The control crashes or hangs. Its time is enough that it cannot merely be slow.
+    first_cpu = ["--platform-append", "systemd.cpu_affinity=0-1"]
+    assert run(*first_cpu, "--timeout", f"{4 * wall:.0f}s")["outcome"] != "ok"
 
 
 @pytest.mark.soak

@@ -86,6 +86,7 @@ def test_struct_pages(zerosim, studies):
 def test_compaction(zerosim, studies):
     (off, on), _ = study(zerosim, studies, "compaction", "churn-tail")
     assert (off["compactions"], on["compactions"] > 0) == (0, True)
+    assert on["latency_ns_p50"] > 1.3 * off["latency_ns_p50"]
 
 
 def download_kernel(series, path):

@@ -11,7 +11,7 @@ from framework.checkout import ROOT
 
 pytestmark = pytest.mark.soak
 
-PASS, SKIP = 0, 4
+PASS = 0
 # Benchmarks and stresses, which take an emulator hours.
 TOO_SLOW = re.compile(
     "perf_test|stress_test|max_guest_memory|hardware_disable|nx_huge_pages|rseq|^dirty_log_test"
@@ -46,19 +46,22 @@ def ours(distribution_kernel, programs, tmp_path_factory):
     return statuses(distribution_kernel, programs, tmp_path_factory.mktemp("ours"))
 
 
-def test_the_series_changes_no_result(
-    ours, distribution_kernel, unpatched_kernel, programs, tmp_path
-):
-    """Some compare clocks or have a time limit, and so fail on either kernel on a busy machine."""
+def test_the_series_breaks_no_test(ours, distribution_kernel, unpatched_kernel, programs, tmp_path):
+    """A test that Linux passes must pass with the series too.
+
+    Some compare clocks or have a time limit, and so fail now and then on a busy machine. So the
+    patched kernel gets three tries. The unpatched kernel's passes are never taken back.
+    """
     patched, unpatched = dict(ours), statuses(unpatched_kernel, programs, tmp_path)
+
+    def broken():
+        return [path for path in programs if unpatched[path.name] == PASS != patched[path.name]]
+
     for _ in range(2):
-        if again := [path for path in programs if patched[path.name] != unpatched[path.name]]:
-            for known, kernel in [(patched, distribution_kernel), (unpatched, unpatched_kernel)]:
-                # A skip says nothing about what differed.
-                rerun = statuses(kernel, again, tmp_path)
-                known |= {name: status for name, status in rerun.items() if status != SKIP}
-    assert patched == unpatched
-    assert list(patched.values()).count(PASS) > 30
+        if broken():
+            patched |= statuses(distribution_kernel, broken(), tmp_path)
+    assert broken() == []
+    assert list(unpatched.values()).count(PASS) > 30
 
 
 def test_tsc_and_apic_tests_pass_on_virtual_time(ours, distribution_kernel, programs, tmp_path):
