@@ -36,7 +36,6 @@ DENSEST_STOCK = STOCK[1]
 WITHOUT_A_SHORTCUT = [
     Arm("no-sieve", "No sieve, and so no recycling", "zbit.sieve=0"),
     Arm("no-recycle", "No recycling", "zbit.recycle=0"),
-    Arm("no-promote", "No promotion", "zbit.promote=0"),
 ]
 ARMS = {arm.name: arm for arm in [OURS, SPILLING, NO_ZBIT, *STOCK, *WITHOUT_A_SHORTCUT]}
 

@@ -1,5 +1,6 @@
 """Counts that repeat from run to run, taken on an appliance whose CPU counts instructions."""
 
+import contextlib
 import json
 
 from framework.embedded import EmbeddedNode
@@ -8,9 +9,11 @@ from framework.zerosim import GIB
 NODE = {"settings": "diskless", "memory": 1024, "exact": True, "disks": {}}
 # Where a kernel lands changes what its boot leaves in memory.
 COMMON = "--window 64M --append 'quiet nokaslr' --quiet"
+FILL = "0sim-workload memcached:size=512M"
 WORKLOADS = {
     "touch": "-m 4G --workload touch:size=3G",
     "memcached": "-m 2G --workload memcached:size=1G",
+    "refill": f"-m 1G -- sh -c '{FILL} >/dev/null; {FILL}'",
 }
 HELD = "-m 32G --workload hog:size=256M,write=counter,hold=forever"
 BYTES = {"pool": ["Zswap"], "page tables": ["PageTables", "SecPageTables"], "slab": ["SUnreclaim"]}
@@ -37,21 +40,27 @@ def bytes_held(node):
     return {f"bytes of {name}": sum(fields[part] for part in BYTES[name]) for name in BYTES}
 
 
-def measure(build, tuning, folder):
-    """Every count, by its name. Less is better."""
+@contextlib.contextmanager
+def appliance(build, tuning, folder):
     lib = build / "lib/0sim"
     kernel, root = lib / "platform/bzImage", build / "node/root.squashfs"
     node = EmbeddedNode(NODE, kernel, root, lib, folder, tuning)
     try:
         node.start()
+        yield node
+    finally:
+        node.stop()
+
+
+def measure(build, tuning, folder):
+    """Every count, by its name. Less is better."""
+    with appliance(build, tuning, folder) as node:
         counts = bytes_held(node)
         for name, options in WORKLOADS.items():
             own = instructions_per_gib(node, options)
             total = instructions_per_gib(node, f"{options} --clock host")
             counts[f"{name}: target instructions a GiB"] = own
             counts[f"{name}: hidden instructions a GiB"] = total - own
-    finally:
-        node.stop()
     return counts
 
 

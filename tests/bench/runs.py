@@ -21,8 +21,9 @@ COLUMNS = {**KEY, **MEASURED, "source": str, "cpu_model": str}
 # Everything that a run's figures depend on, besides its options.
 SOURCES = [
     *("Cargo.*", "pkgs/guest", "pkgs/shared", "pkgs/zerosim", "hosts/embedded"),
-    *(f"pkgs/kernel-0sim/{part}" for part in ["src", "patches", "config/platform.config"]),
-    *("pkgs/kernel-0sim/config/embedded.config", "tests/bench/platforms"),
+    *(f"pkgs/kernel-0sim/{part}" for part in ["src", "patches", "emulator"]),
+    *(f"pkgs/kernel-0sim/config/{part}.config" for part in ["platform", "embedded"]),
+    "tests/bench/platforms",
 ]
 TIMEOUT = 3 * 3600
 

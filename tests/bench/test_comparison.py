@@ -70,6 +70,5 @@ def test_speed_beside_stock_linux(runs, workload):
 def test_with_each_shortcut_off(runs):
     arms = [OURS, *WITHOUT_A_SHORTCUT]
     runs.make(cells_of(Hidden(arm, workload) for arm in arms for workload in report.WORKLOADS))
-    # Neither workload writes to memory twice, which is what promotion is for.
-    ours, *rest = (report.hidden(runs, a, "memcached") for a in arms if a.name != "no-promote")
+    ours, *rest = (report.hidden(runs, a, "memcached") for a in arms)
     assert ours < min(rest)

@@ -23,7 +23,7 @@ static bool promote __read_mostly = true;
 module_param(promote, bool, 0644);
 
 /* Holes filled between one attempt on an extent and the next. */
-#define ZBIT_PROMOTE_FILLS	32
+#define ZBIT_PROMOTE_FILLS	64
 /* A collapse swaps all pages in, and each costs as much as a fault. */
 #define ZBIT_PROMOTE_MAX_SWAP	64
 
