@@ -65,7 +65,7 @@ fi
 files '*.[chS]' '*/Kconfig'
 check "${checkpatch[@]}" --file "${files[@]}"
 # By name, checkpatch would take a tracked patch for a source file.
-for patch in pkgs/kernel-0sim/patches/*.patch pkgs/guest/cbmm/*.patch; do
+for patch in pkgs/kernel-0sim/{patches,emulator}/*.patch pkgs/guest/cbmm/*.patch; do
 	check "${checkpatch[@]}" --ignore FILE_PATH_CHANGES - <"$patch"
 done
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds kernel-0sim from Debian's linux-source-6.12.
+# Builds kernel-0sim from Debian's linux-source-6.12, with the workarounds for an emulator.
 #
 # usage: build.sh [--unpatched | --instead PATCH] OUTPUT [CONFIG...]
 #
@@ -12,7 +12,7 @@ here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 . "$here/../../scripts/cache.sh"
 
-series=("$here/series.sh")
+series=("$here/series.sh" --emulator)
 base=kernel
 case $1 in
 --unpatched) series=(true) && shift ;;

@@ -13,13 +13,19 @@
 let
   data = import ../shared/data.nix { inherit lib; };
   inherit (linuxKernel.kernels.linux_6_12) src version modDirVersion;
-  series = callPackage ./series.nix { };
+  kernelPatches = [
+    {
+      name = "0sim";
+      patch = callPackage ./series.nix { };
+    }
+  ]
+  ++ import ./emulator.nix { inherit lib; };
   suffix = builtins.fromJSON (data.assignments ./config/embedded.config).CONFIG_LOCALVERSION;
 
   configfile = stdenv.mkDerivation {
     pname = "kernel-0sim-embedded-config";
     inherit src version;
-    patches = [ series ];
+    patches = lib.catAttrs "patch" kernelPatches;
     nativeBuildInputs = [
       bison
       flex
@@ -40,16 +46,15 @@ let
   };
 
   kernel = linuxManualConfig {
-    inherit src version configfile;
+    inherit
+      src
+      version
+      configfile
+      kernelPatches
+      ;
     pname = "kernel-0sim-embedded";
     modDirVersion = modDirVersion + suffix;
     config.CONFIG_MODULES = "n";
-    kernelPatches = [
-      {
-        name = "0sim";
-        patch = series;
-      }
-    ];
   };
 in
 kernel.overrideAttrs (old: {

@@ -1,4 +1,4 @@
-# All of kernel-0sim as one patch.
+# kernel-0sim as one patch, without the workarounds for an emulator.
 { lib, runCommand }:
 let
   source = lib.fileset.toSource {

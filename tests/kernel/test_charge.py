@@ -18,7 +18,7 @@ pytestmark = pytest.mark.soak
 
 SOURCES = [Path(__file__).parent / name for name in ["charge/charge.c", "vtime/vm.c"]]
 CHARGED = 2000 * 100 * USEC
-WINDOW = MSEC
+QUANTUM = MSEC
 
 
 @pytest.fixture(scope="module", params=["distribution_kernel", "debug_kernel"])
@@ -57,8 +57,8 @@ def test_a_loop_that_raises_no_event_is_unchanged(boot):
 
 
 def test_a_large_charge_keeps_the_bound_on_drift(boot):
-    assert boot.added("watched_ns") == pytest.approx(20 * WINDOW, rel=0.01)
-    assert max(abs(boot.slow["lead_ns"]), boot.slow["peak_skew_ns"]) < 1.1 * WINDOW
+    assert boot.added("watched_ns") == pytest.approx(20 * QUANTUM, rel=0.01)
+    assert max(abs(boot.slow["lead_ns"]), boot.slow["peak_skew_ns"]) < 1.1 * QUANTUM
 
 
 def test_vcpus_share_the_bandwidth(boot):

@@ -240,7 +240,7 @@ def test_slow_device_takes_no_time_and_does_not_time_out(boot, policy):
     assert boot.virtual[f"io_timeouts.{policy}.off"] == 1
 
 
-def test_stalled_vcpu_holds_the_other_within_a_window(boot):
+def test_stalled_vcpu_holds_the_other_within_a_quantum(boot):
     for name in ["drift_ns", "peak_skew_ns"]:
         assert boot.virtual[name] == pytest.approx(100 * USEC, abs=FEW_EXITS)
         assert boot.virtual[f"{name}.off"] > 10 * MSEC
@@ -276,8 +276,8 @@ def test_a_vcpu_that_is_alone_reads_without_exits(boot):
 
 
 def test_halted_vcpu_holds_nobody_back_and_wakes_on_time(boot):
-    # One works for 220 windows, and the other sleeps through the first 100.
-    assert boot.virtual["windows_beside_sleeper"] == pytest.approx(120, abs=5)
+    # One works for 220 quanta, and the other sleeps through the first 100.
+    assert boot.virtual["quanta_beside_sleeper"] == pytest.approx(120, abs=5)
     assert 0 <= boot.virtual["timer_beside_peer_late_ns"] < FEW_EXITS
 
 
@@ -340,9 +340,11 @@ def test_unsupported_vm_is_refused(boot, name):
     [
         ("unknown_flag", errno.EINVAL),
         ("reserved_field", errno.EINVAL),
-        ("narrow_window", errno.EINVAL),
-        ("wide_window", errno.EINVAL),
+        ("narrow_quantum", errno.EINVAL),
+        ("wide_quantum", errno.EINVAL),
         ("large_credit", errno.EINVAL),
+        ("waitpkg_with_ordered_reads", errno.EINVAL),
+        ("waitpkg_with_loose_reads", 0),
         ("unknown_idle_policy", errno.EINVAL),
         ("no_config", errno.EFAULT),
         ("no_status", errno.EFAULT),

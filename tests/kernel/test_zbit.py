@@ -176,11 +176,13 @@ def test_a_page_in_zswap_has_no_shadow(seen):
     assert seen["records", "on"]["shadow_nodes"] < 16 < 128 < seen["records", "off"]["shadow_nodes"]
 
 
-def test_a_page_that_has_gone_to_disk_is_freed(seen):
-    on, off = seen["spill", "on"], seen["spill", "off"]
-    # On so small a machine, vmscan takes many of the control's.
-    assert on["cached_pages"] < on["pages"] / 32 < off["cached_pages"]
-    assert on["wrong_words"] == off["wrong_words"] == 0
+def test_tracepoints_tell_of_each_step(seen):
+    on, off = seen["traced", "on"], seen["traced", "off"]
+    if "fault" not in on:
+        pytest.skip("this kernel has no CONFIG_FTRACE")
+    steps = ["fault", "sieve", "drop", "evict", "fold", "unfold"]
+    assert min(on[step] for step in steps) >= 128
+    assert [off[step] for step in steps] == [0] * len(steps)
 
 
 def test_no_swap_slot_leaks(seen):

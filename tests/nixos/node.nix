@@ -45,6 +45,7 @@ in
   };
 
   boot = {
+    kernelPatches = import ../../pkgs/kernel-0sim/emulator.nix { inherit lib; };
     # Last, because the driver asks for clocksource=acpi_pm.
     kernelParams = lib.mkAfter (
       [

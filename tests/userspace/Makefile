@@ -15,14 +15,14 @@ CC := clang
 
 CODEC := $(SRC)/crypto/stride_codec.c
 ZTIER := $(SRC)/mm/ztier.c
-WINDOW := $(SRC)/arch/x86/kvm/vtime/window.c
+GROUP := $(SRC)/arch/x86/kvm/vtime/group.c
 MODEL := $(SRC)/arch/x86/kvm/vtime/model.c
 HEADERS := $(wildcard *.h shim/*.h) $(SRC)/crypto/stride_codec.h \
-	$(SRC)/arch/x86/include/asm/kvm_vtime_window.h
+	$(SRC)/arch/x86/include/asm/kvm_vtime_group.h
 
 # shim/ has the declarations, so the kernel's headers need only exist.
 # The C library has its own use for linux/errno.h.
-NAMED := $(shell sed -n 's/^.include <\(linux.*\)>/\1/p' $(CODEC) $(ZTIER) $(WINDOW) $(MODEL) $(HEADERS))
+NAMED := $(shell sed -n 's/^.include <\(linux.*\)>/\1/p' $(CODEC) $(ZTIER) $(GROUP) $(MODEL) $(HEADERS))
 STAND_INS := $(addprefix $(OUT)/include/,$(filter-out linux/errno.h,$(sort $(NAMED))) asm/barrier.h)
 
 CFLAGS := -std=gnu11 -g -O2 -fno-strict-aliasing -Wall -Werror -Wno-pointer-sign \
@@ -40,8 +40,8 @@ $(OUT)/fuzz_%: fuzz_%.c codec_check.c $(CODEC) $(HEADERS) $(STAND_INS)
 $(OUT)/ztier_test: ztier_test.c $(ZTIER) $(HEADERS) $(STAND_INS)
 	$(CC) $(CFLAGS) $(SANITIZE) -o $@ $<
 
-$(OUT)/window_test: window_test.c $(WINDOW) $(HEADERS) $(STAND_INS)
-	$(CC) $(CFLAGS) $(SANITIZE) -I$(dir $(WINDOW)) -I$(SRC)/arch/x86/include -o $@ $<
+$(OUT)/group_test: group_test.c $(GROUP) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -I$(dir $(GROUP)) -I$(SRC)/arch/x86/include -o $@ $<
 
 # It takes the real UAPI header, and stand-ins only for what that leaves.
 $(OUT)/model_test: model_test.c $(MODEL) $(HEADERS) $(STAND_INS)

@@ -109,6 +109,31 @@ static void measure_svme(struct vm *vm)
 		report_errno(ioctl(vm->vcpu, KVM_RUN, 0), "run_with_svme");
 }
 
+static void guest_does_nothing(void)
+{
+}
+
+static void measure_waitpkg(uint32_t flags, const char *name)
+{
+	struct kvm_cpuid2 *cpuid;
+	struct vm vm;
+
+	clock_config.flags = flags;
+	vm = vm_create(true);
+	clock_config.flags = 0;
+
+	cpuid = default_cpuid();
+	cpuid_leaf(cpuid, 7)->ecx |= CPUID_WAITPKG;
+	must(ioctl(vm.vcpu, KVM_SET_CPUID2, cpuid));
+	if (flags) {
+		report_errno(ioctl(vm.vcpu, KVM_RUN, 0), name);
+	} else {
+		vm_run(&vm, guest_does_nothing);
+		report_errno(0, name);
+	}
+	vm_destroy(&vm);
+}
+
 void measure_refusals(bool virtual)
 {
 	struct kvm_enable_cap hlt = {
@@ -142,12 +167,17 @@ void measure_clock_fd(void)
 	struct kvm_vtime_config narrow = { .window_ns = KVM_VTIME_MIN_WINDOW_NS - 1 };
 	struct kvm_vtime_config wide = { .window_ns = KVM_VTIME_MAX_WINDOW_NS + 1 };
 	struct kvm_vtime_config credit = { .credit_cycles = KVM_VTIME_MAX_CREDIT_CYCLES + 1 };
-	int clock = clock_create(), other = clock_create();
+	int clock, other;
 
+	measure_waitpkg(KVM_VTIME_ORDER_READS, "waitpkg_with_ordered_reads");
+	measure_waitpkg(0, "waitpkg_with_loose_reads");
+
+	clock = clock_create();
+	other = clock_create();
 	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &flags), "unknown_flag");
 	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &reserved), "reserved_field");
-	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &narrow), "narrow_window");
-	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &wide), "wide_window");
+	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &narrow), "narrow_quantum");
+	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &wide), "wide_quantum");
 	report_errno(ioctl(kvm, KVM_VTIME_CREATE, &credit), "large_credit");
 	report_errno(ioctl(clock, KVM_VTIME_SET_IDLE, 2), "unknown_idle_policy");
 	report_errno(ioctl(kvm, KVM_VTIME_CREATE, NULL), "no_config");

@@ -22,7 +22,7 @@ static struct vm vcpus[MAX_VCPUS];
 static pthread_t threads[MAX_VCPUS];
 static void (*guests[MAX_VCPUS])(void);
 
-/* When both begin, which is as a window does. */
+/* When both begin, which is as a quantum does. */
 static uint64_t start;
 static int arrived;
 static bool met;
@@ -33,7 +33,7 @@ static uint64_t published[MAX_VCPUS];
 static int64_t steps_back, wrong_aux;
 static _Alignas(PAGE_SIZE) char slow_page[PAGE_SIZE];
 
-/* Either thread may come first, and no window bounds a vCPU while it is alone. */
+/* Either thread may come first, and no quantum bounds a vCPU while it is alone. */
 static void meet(void)
 {
 	if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == MAX_VCPUS) {
@@ -67,9 +67,9 @@ static void guest_nothing(void)
 {
 }
 
-static void create_pair(int64_t window_ns)
+static void create_pair(int64_t quantum_ns)
 {
-	clock_config.window_ns = window_ns;
+	clock_config.window_ns = quantum_ns;
 	vcpus[0] = vm_create(true);
 	vcpus[1] = vm_add_vcpu(&vcpus[0], 1);
 	clock_config.window_ns = 0;
@@ -138,20 +138,20 @@ static void guest_lag(void)
 		progress = rdtsc();
 }
 
-static void measure_drift(int64_t window_ns, const char *suffix)
+static void measure_drift(int64_t quantum_ns, const char *suffix)
 {
 	struct kvm_vtime_status status;
 
-	create_pair(window_ns);
+	create_pair(quantum_ns);
 	run_pair(guest_lead, guest_lag);
 	status = destroy_pair();
 
 	report(to_ns(seen), "drift_ns%s", suffix);
 	report(status.peak_skew_ns, "peak_skew_ns%s", suffix);
-	report(status.windows, "windows%s", suffix);
+	report(status.windows, "quanta%s", suffix);
 }
 
-/* Just into a window, so that the whole of it is left to spin in. */
+/* Just into a quantum, so that the whole of it is left to spin in. */
 static void guest_spin(void)
 {
 	work_until(start + to_cycles(100 * USEC));
@@ -244,7 +244,7 @@ static void measure_halted_peer(void)
 	create_pair(100 * USEC);
 	run_pair(guest_work, guest_sleep);
 	report(seen, "timer_beside_peer_late_ns");
-	report(destroy_pair().windows, "windows_beside_sleeper");
+	report(destroy_pair().windows, "quanta_beside_sleeper");
 }
 
 static void measure_polling(void)

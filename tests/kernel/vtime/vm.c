@@ -54,7 +54,7 @@ struct kvm_cpuid_entry2 *cpuid_leaf(struct kvm_cpuid2 *cpuid, uint32_t leaf)
 	errx(1, "no CPUID leaf %#x", leaf);
 }
 
-/* What KVM supports, with TSC-deadline and without nesting.  Valid until the next call. */
+/* What KVM supports, with TSC-deadline but no nesting or WAITPKG.  Valid until the next call. */
 struct kvm_cpuid2 *default_cpuid(void)
 {
 	static struct kvm_cpuid2 *cpuid;
@@ -66,6 +66,7 @@ struct kvm_cpuid2 *default_cpuid(void)
 	must(ioctl(kvm, KVM_GET_SUPPORTED_CPUID, cpuid));
 	cpuid_leaf(cpuid, 1)->ecx |= CPUID_TSC_DEADLINE;
 	cpuid_leaf(cpuid, 1)->ecx &= ~CPUID_VMX;
+	cpuid_leaf(cpuid, 7)->ecx &= ~CPUID_WAITPKG;
 	cpuid_leaf(cpuid, 0x80000001)->ecx &= ~CPUID_SVM;
 	return cpuid;
 }

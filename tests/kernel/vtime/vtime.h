@@ -48,6 +48,7 @@
 
 #define CPUID_VMX		(1 << 5)
 #define CPUID_TSC_DEADLINE	(1 << 24)
+#define CPUID_WAITPKG		(1 << 5)
 #define CPUID_SVM		(1 << 2)
 
 enum timer_mode { ONESHOT, PERIODIC, DEADLINE };

@@ -3,7 +3,6 @@
 #define _GNU_SOURCE
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include "zbit.h"
 
@@ -119,37 +118,4 @@ void records(void)
 	report("pages", size / PAGE);
 	report("zswap_bytes", meminfo_bytes("Zswap") - zswap);
 	report("shadow_nodes", events("workingset_nodes") - shadows);
-}
-
-static uint64_t next_random(uint64_t *state)
-{
-	*state = *state * 6364136223846793005UL + 1442695040888963407UL;
-	return *state ^ *state >> 32;
-}
-
-/* Random data, which zswap refuses. */
-void spill(void)
-{
-	size_t size = 4 * EXTENT, count = size / sizeof(uint64_t);
-	uint64_t *words = (uint64_t *)map_marked(size), state = 0;
-	long before = meminfo_bytes("SwapCached"), cached, wrong = 0;
-
-	for (size_t i = 0; i < count; i++)
-		words[i] = next_random(&state);
-	cycle_window();
-
-	/* For the writes, and for the worker after them. */
-	for (int tries = 0; tries < 50; tries++) {
-		usleep(100000);
-		cached = (meminfo_bytes("SwapCached") - before) / (long)PAGE;
-		if (cached < 16)
-			break;
-	}
-	report("pages", size / PAGE);
-	report("cached_pages", cached);
-
-	state = 0;
-	for (size_t i = 0; i < count; i++)
-		wrong += words[i] != next_random(&state);
-	report("wrong_words", wrong);
 }

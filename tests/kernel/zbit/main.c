@@ -20,7 +20,10 @@
 
 #include "zbit.h"
 
-#define THP "/sys/kernel/mm/transparent_hugepage/"
+#define THP	"/sys/kernel/mm/transparent_hugepage/"
+#define TRACING	"/sys/kernel/tracing/"
+
+static void traced(void);
 
 static const struct scenario {
 	const char *name;
@@ -44,7 +47,7 @@ static const struct scenario {
 	{ "fold_tables", tables, PARTS "fold_tables" },
 	{ "flushes", flushes, PARTS "batch_flush" },
 	{ "records", records },
-	{ "spill", spill, PARTS "free_written" },
+	{ "traced", traced },
 	{ "stress", stress },
 };
 
@@ -95,6 +98,40 @@ void set(const char *path, const char *value)
 	must(file && fputs(value, file) >= 0 && !fclose(file));
 }
 
+/* Reports how many pages each tracepoint has told of. */
+static void report_trace(void)
+{
+	static const char * const names[] = { "fault", "sieve", "drop", "evict", "fold", "unfold" };
+	char line[256], event[32];
+
+	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
+		FILE *trace = fopen(TRACING "trace", "r");
+		long pages = 0;
+
+		must(trace);
+		snprintf(event, sizeof(event), " zbit_%s: ", names[i]);
+		while (fgets(line, sizeof(line), trace)) {
+			if (strstr(line, event))
+				pages += atol(strrchr(line, '=') + 1);
+		}
+		fclose(trace);
+		report(names[i], pages);
+	}
+}
+
+/* The "tables" scenario, with the tracepoints on. */
+static void traced(void)
+{
+	if (access(TRACING "events/zbit", F_OK))
+		return;
+
+	set(TRACING "trace", "");
+	set(TRACING "events/zbit/enable", "1");
+	tables();
+	set(TRACING "events/zbit/enable", "0");
+	report_trace();
+}
+
 /* Opts in as the launcher does: between fork and exec. */
 static void spawn(const struct scenario *which, bool on)
 {
@@ -129,6 +166,7 @@ int main(int argc, char **argv)
 	must(!mount("dev", "/dev", "devtmpfs", 0, NULL));
 	must(!mount("proc", "/proc", "proc", 0, NULL));
 	must(!mount("sys", "/sys", "sysfs", 0, NULL));
+	must(!mount("trace", TRACING, "tracefs", 0, NULL) || errno == ENOENT);
 	set(THP "enabled", "madvise");
 	set(THP "defrag", "madvise");
 	set(THP "use_zero_page", "0");

@@ -190,7 +190,7 @@ static void *writer(void *arg)
 			break;
 		case 10:
 			/* Fills enough holes for a promotion. */
-			for (int i = 1; i <= 40; i++)
+			for (int i = 1; i <= 72; i++)
 				__atomic_store_n(extent + i * PAGE, 0, __ATOMIC_RELAXED);
 			break;
 		case 11:

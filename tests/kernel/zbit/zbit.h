@@ -48,7 +48,6 @@ void sieve(void);
 void recycle(void);
 void promote(void);
 void records(void);
-void spill(void);
 void stress(void);
 
 #endif

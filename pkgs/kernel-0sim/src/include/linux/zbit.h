@@ -34,9 +34,8 @@ bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page);
 enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 				       struct list_head *list);
 struct folio *__zbit_take_spare(struct vm_area_struct *vma);
-void __zbit_note_written(swp_entry_t entry);
-int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end,
-		  int type);
+int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
+		  unsigned long end, int type);
 void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
 
 static inline void zbit_mm_init(struct mm_struct *mm)
@@ -77,14 +76,14 @@ static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 {
 	if (!vma_is_zbit(vma))
 		return 0;
-	return __zbit_unfold(vma->vm_mm, start, end, ZBIT_ANY_SWAP);
+	return __zbit_unfold(vma, start, end, ZBIT_ANY_SWAP);
 }
 
 static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type)
 {
 	if (!vma_is_zbit(vma))
 		return 0;
-	return __zbit_unfold(vma->vm_mm, vma->vm_start, vma->vm_end, type);
+	return __zbit_unfold(vma, vma->vm_start, vma->vm_end, type);
 }
 
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
@@ -97,12 +96,6 @@ static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
 static inline struct folio *zbit_take_spare(struct vm_area_struct *vma)
 {
 	return vma_is_zbit(vma) ? __zbit_take_spare(vma) : NULL;
-}
-
-static inline void zbit_note_written(swp_entry_t entry)
-{
-	if (static_branch_unlikely(&zbit_used))
-		__zbit_note_written(entry);
 }
 
 static inline bool current_is_zbit(void)
@@ -137,7 +130,6 @@ static inline void zbit_handle_notify_resume(void) {}
 static inline void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 				   unsigned int nr_pages) {}
 static inline void zbit_note_fill(struct mm_struct *mm, unsigned long addr) {}
-static inline void zbit_note_written(swp_entry_t entry) {}
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
 			    unsigned long end) {}
 

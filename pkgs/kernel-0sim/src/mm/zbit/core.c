@@ -9,7 +9,7 @@
  * that reclaim keeps pace with any rate of faults (evict.c), and then frees its
  * page tables (fold.c). The price is one scan of each evicted page, and a
  * policy that knows little about recency. sieve.c, spare.c and promote.c only
- * make this faster, and spill.c tidies up after what goes to a disk.
+ * make this faster.
  *
  * This file is the opt-in. A process opts in with prctl(), and stays opted in
  * across execve(), so that a launcher can do it for a program that has never
@@ -21,6 +21,9 @@
 #include <linux/slab.h>
 
 #include "zbit.h"
+
+#define CREATE_TRACE_POINTS
+#include <trace/events/zbit.h>
 
 /* Eviction spares the newest extent, so a window must have room for another. */
 static_assert(ZBIT_MIN_WINDOW >= 2 * PMD_SIZE);

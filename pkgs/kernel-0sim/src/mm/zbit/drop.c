@@ -19,6 +19,8 @@
 
 #include <asm/pgalloc.h>
 
+#include <trace/events/zbit.h>
+
 #include "zbit.h"
 
 /* Words read for each branch taken, where memchr_inv() takes one per word. */
@@ -76,19 +78,22 @@ static bool folio_is_zbit(struct folio *folio)
 	return is_zbit;
 }
 
-/* Clear the migration entry of a huge page, under its lock. */
+/* Clear the migration entry of a huge page. */
 void zbit_clear_pmd(struct mm_struct *mm, pmd_t *pmd)
 {
+	lockdep_assert_held(pmd_lockptr(mm, pmd));
+
 	pmd_clear(pmd);
 	pte_free(mm, pgtable_trans_huge_withdraw(mm, pmd));
 	mm_dec_nr_ptes(mm);
 }
 
-void zbit_count_dropped(struct mm_struct *mm, long nr_pages)
+void zbit_count_dropped(struct mm_struct *mm, unsigned long addr, long nr_pages)
 {
 	update_hiwater_rss(mm);
 	add_mm_counter(mm, MM_ANONPAGES, -nr_pages);
 	count_vm_events(ZBIT_ZERO_PAGES, nr_pages);
+	trace_zbit_drop(mm, addr, nr_pages);
 }
 
 /* The entry is not present, so neither a TLB nor a secondary MMU knows it. */
@@ -96,11 +101,13 @@ static void zbit_clear_entry(struct page_vma_mapped_walk *pvmw)
 {
 	struct mm_struct *mm = pvmw->vma->vm_mm;
 
+	lockdep_assert_held(pvmw->ptl);
+
 	if (pvmw->pte)
 		pte_clear(mm, pvmw->address, pvmw->pte);
 	else
 		zbit_clear_pmd(mm, pvmw->pmd);
-	zbit_count_dropped(mm, pvmw->pte ? 1 : HPAGE_PMD_NR);
+	zbit_count_dropped(mm, pvmw->address, pvmw->pte ? 1 : HPAGE_PMD_NR);
 }
 
 static bool zbit_clear_vma(struct folio *folio, struct vm_area_struct *vma,
@@ -142,6 +149,8 @@ static bool zbit_clear_entries(struct folio *folio)
  */
 bool zbit_freeze(struct folio *folio)
 {
+	VM_WARN_ON_ONCE_FOLIO(!folio_test_locked(folio) || folio_test_lru(folio), folio);
+
 	/* No TTU_BATCH_FLUSH: stale TLB entries must be gone before the scan. */
 	try_to_migrate(folio, TTU_SYNC);
 
@@ -178,6 +187,8 @@ static void zbit_unmap_if_zero(struct folio *folio)
  */
 bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page)
 {
+	VM_WARN_ON_ONCE_PAGE(!PageLocked(page), page);
+
 	if (!zbit_page_is_zero(page))
 		return false;
 
@@ -187,7 +198,7 @@ bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw, struct page *page)
 
 /**
  * __zbit_reclaim_folio() - reclaim a folio without swap, as far as possible
- * @folio: a folio that is isolated, locked and not under writeback
+ * @folio: a folio that is isolated and locked, and not under writeback
  * @list: the rest of the folios being reclaimed
  *
  * Return: what the caller has to do with @folio.
@@ -196,6 +207,8 @@ enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 				       struct list_head *list)
 {
 	bool large = folio_test_large(folio);
+
+	VM_WARN_ON_ONCE_FOLIO(!folio_test_locked(folio) || folio_test_lru(folio), folio);
 
 	if (!folio_test_anon(folio) || !folio_test_swapbacked(folio) ||
 	    folio_test_ksm(folio))

@@ -23,6 +23,8 @@
 
 #include <asm/tlbflush.h>
 
+#include <trace/events/zbit.h>
+
 #include "../internal.h"
 #include "zbit.h"
 
@@ -143,6 +145,9 @@ void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
 {
 	struct zbit *zbit = READ_ONCE(mm->zbit);
 
+	might_sleep();
+
+	trace_zbit_fault(mm, addr, nr_pages);
 	zbit_queue(zbit, addr >> PMD_SHIFT, nr_pages);
 
 	if (mm == current->mm && zbit_over_window(zbit))
@@ -302,6 +307,7 @@ static void zbit_fold_later(struct mm_struct *mm, struct zbit_extent *extent)
 static void zbit_reclaim_extent(struct mm_struct *mm, struct zbit_extent *extent)
 {
 	unsigned long addr = extent->index << PMD_SHIFT;
+	unsigned long nr_reclaimed;
 	LIST_HEAD(list);
 
 	if (!mmap_read_lock_killable(mm)) {
@@ -309,7 +315,8 @@ static void zbit_reclaim_extent(struct mm_struct *mm, struct zbit_extent *extent
 		mmap_read_unlock(mm);
 	}
 
-	reclaim_pages(&list);
+	nr_reclaimed = reclaim_pages(&list);
+	trace_zbit_evict(mm, addr, nr_reclaimed);
 	count_vm_event(ZBIT_EVICTED_EXTENTS);
 
 	if (READ_ONCE(free_tables) && zbit_has_table(mm, addr))
@@ -337,6 +344,9 @@ void zbit_evict(struct mm_struct *mm)
 	struct zbit *zbit = READ_ONCE(mm->zbit);
 	struct zbit_extent *extent;
 	unsigned long budget, chances;
+
+	/* Folding takes it for writing. */
+	lockdep_assert_not_held(&mm->mmap_lock);
 
 	if (!zbit_over_window(zbit))
 		return;

@@ -33,6 +33,8 @@
 #include <asm/pgalloc.h>
 #include <asm/tlb.h>
 
+#include <trace/events/zbit.h>
+
 #include "../internal.h"
 #include "zbit.h"
 
@@ -68,6 +70,8 @@ static int zbit_count_swapped(struct mm_struct *mm, pmd_t *pmd,
 	int i, nr_swapped = 0;
 	spinlock_t *ptl;
 	pte_t *table;
+
+	mmap_assert_write_locked(mm);
 
 	table = pte_offset_map_lock(mm, pmd, addr, &ptl);
 	if (!table)
@@ -138,6 +142,8 @@ static void zbit_free_table(struct mmu_gather *tlb, struct vm_area_struct *vma,
 	pgtable_t table;
 	spinlock_t *ptl;
 
+	vma_assert_write_locked(vma);
+
 	if (vma->anon_vma)
 		anon_vma_lock_write(vma->anon_vma);
 	ptl = pmd_lock(mm, pmd);
@@ -182,6 +188,7 @@ static void zbit_fold_extent(struct mmu_gather *tlb, unsigned long addr)
 	if (fold || !nr_swapped) {
 		zbit_empty_table(mm, pmd, addr, fold);
 		zbit_free_table(tlb, vma, pmd, addr);
+		trace_zbit_fold(mm, addr, nr_swapped);
 	}
 	mmu_notifier_invalidate_range_end(&range);
 }
@@ -234,6 +241,7 @@ static int zbit_unfold_extent(struct mm_struct *mm, unsigned long index)
 		smp_wmb();
 		__xa_erase(folds, index);
 		count_vm_event(ZBIT_UNFOLDED_TABLES);
+		trace_zbit_unfold(mm, index << PMD_SHIFT, n);
 	}
 	xa_unlock(folds);
 
@@ -263,19 +271,24 @@ static bool zbit_fold_uses(struct xarray *folds, unsigned long index,
 
 /**
  * __zbit_unfold() - bring back the page tables that map any part of a range
- * @mm: the address space, with its mmap lock or the range's VMA lock held
+ * @vma: the range's VMA, with its lock or the mmap lock held
  * @start: the first address
  * @end: the address after the last
  * @type: only tables with an entry of this swap type, or ZBIT_ANY_SWAP
  *
  * Return: 0, or -ENOMEM with some of the range still folded.
  */
-int __zbit_unfold(struct mm_struct *mm, unsigned long start, unsigned long end,
-		  int type)
+int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
+		  unsigned long end, int type)
 {
 	unsigned long index, last = (end - 1) >> PMD_SHIFT;
+	struct mm_struct *mm = vma->vm_mm;
 	struct xarray *folds = &mm->zbit->folds;
 	struct zbit_fold *fold;
+
+	/* Either lock keeps the range from being folded again. */
+	if (IS_ENABLED(CONFIG_DEBUG_VM) && !rwsem_is_locked(&mm->mmap_lock))
+		vma_assert_locked(vma);
 
 	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
 		if ((type == ZBIT_ANY_SWAP || zbit_fold_uses(folds, index, type)) &&
@@ -334,6 +347,8 @@ void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end)
 	unsigned long index, last = (end - 1) >> PMD_SHIFT;
 	struct xarray *folds = &mm->zbit->folds;
 	struct zbit_fold *fold;
+
+	mmap_assert_locked(mm);
 
 	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
 		xa_lock(folds);

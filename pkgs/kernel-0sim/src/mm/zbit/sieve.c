@@ -20,6 +20,8 @@
 
 #include <asm/pgalloc.h>
 
+#include <trace/events/zbit.h>
+
 #include "zbit.h"
 
 static bool sieve __read_mostly = true;
@@ -83,6 +85,8 @@ static bool zbit_entry_is_ours(struct zbit_sieve *s)
 	pmd_t pmd = pmdp_get(s->pmd);
 	swp_entry_t entry;
 
+	lockdep_assert_held(pmd_lockptr(s->vma->vm_mm, s->pmd));
+
 	if (!is_pmd_migration_entry(pmd))
 		return false;
 
@@ -134,8 +138,8 @@ static bool zbit_replace_entry(struct zbit_sieve *s)
 			zbit_clear_pmd(mm, s->pmd);
 		else
 			zbit_map_copies(s);
-		zbit_count_dropped(mm, HPAGE_PMD_NR -
-				       bitmap_weight(s->data, PTRS_PER_PTE));
+		zbit_count_dropped(mm, s->addr,
+				   HPAGE_PMD_NR - bitmap_weight(s->data, PTRS_PER_PTE));
 	}
 	spin_unlock(ptl);
 	return is_ours;
@@ -175,12 +179,15 @@ void zbit_sieve_folio(struct vm_area_struct *vma, pmd_t *pmd, unsigned long addr
 	struct folio *copy, *next;
 	bool replaced = false;
 
+	mmap_assert_locked(vma->vm_mm);
+
 	if (READ_ONCE(sieve) && folio_trylock(folio)) {
 		replaced = zbit_replace_folio(&s);
 		folio_unlock(folio);
 	}
 
 	if (replaced) {
+		trace_zbit_sieve(vma->vm_mm, addr, bitmap_weight(s.data, PTRS_PER_PTE));
 		list_splice_tail(&s.copies, list);
 		zbit_put_spare(vma->vm_mm, folio, s.data);
 		count_vm_event(ZBIT_SIEVED_FOLIOS);

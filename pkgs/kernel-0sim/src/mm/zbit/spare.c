@@ -68,6 +68,8 @@ void zbit_put_spare(struct mm_struct *mm, struct folio *folio,
 	struct zbit *zbit = mm->zbit;
 	unsigned int i;
 
+	VM_WARN_ON_ONCE_FOLIO(folio_mapped(folio) || folio_test_lru(folio), folio);
+
 	folio_clear_active(folio);
 
 	/* A PFN walker may have taken a reference since the scan. */

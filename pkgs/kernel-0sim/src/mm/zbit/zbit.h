@@ -61,7 +61,7 @@ struct zbit_extent {
 bool zbit_page_is_zero(struct page *page);
 bool zbit_freeze(struct folio *folio);
 void zbit_clear_pmd(struct mm_struct *mm, pmd_t *pmd);
-void zbit_count_dropped(struct mm_struct *mm, long nr_pages);
+void zbit_count_dropped(struct mm_struct *mm, unsigned long addr, long nr_pages);
 
 /* evict.c */
 extern bool zbit_batch_flush;

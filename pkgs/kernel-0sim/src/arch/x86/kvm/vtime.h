@@ -7,7 +7,7 @@
 
 /**
  * struct kvm_vtime_timer - a device's timer, on virtual time
- * @member:	its place in the window
+ * @member:	its place in the group
  * @clock:	the VM's clock, whose lock protects the rest
  * @function:	called on expiry, under that raw spinlock; the VM then waits for
  *		kvm_vtime_timer_done()

@@ -20,7 +20,7 @@
  * struct kvm_vtime_config - the settings of a new clock
  * @flags:	   %KVM_VTIME_ORDER_READS, or 0
  * @pad:	   must be zero
- * @window_ns:	   how far one vCPU can run ahead of another, or 0 for the default
+ * @window_ns:	   the quantum, by which a vCPU can run ahead, or 0 for the default
  * @credit_cycles: TSC cycles to leave out at each VM-Exit, for the world switch
  * @empty_run_cycles: &kvm_vtime_status.shortest_run_cycles of the VM with which
  *		   @credit_cycles was found to be safe, or 0
@@ -56,7 +56,7 @@ struct kvm_vtime_config {
  * @spin_ns:	  the part of @run_ns spent in PAUSE loops, beside an active vCPU
  * @skipped_ns:	  the part of @idle_ns that was jumped over
  * @held_ns:	  the part of @hidden_ns in which an idle guest waited for the VMM
- * @windows:	  windows that the vCPUs have been through together
+ * @windows:	  quanta that the vCPUs have been through together
  * @pauses:	  VM-Exits for PAUSE
  * @deferred_irqs: interrupts that waited for their target to reach their time
  * @late_irqs:	  IPIs whose target was already past their time

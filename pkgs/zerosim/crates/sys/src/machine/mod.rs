@@ -13,6 +13,8 @@ use crate::cores::Cores;
 use crate::cpus::Cpus;
 use crate::{appliance, qemu};
 
+const HYPERVISOR_LEAF: u32 = 0x4000_0000;
+
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub memory: u64,
@@ -95,12 +97,23 @@ fn probe_kvm(flags: &str, is_appliance: bool) -> Result<&'static str, String> {
     });
     let module = module.ok_or("this CPU offers neither VMX nor SVM")?;
     match File::options().read(true).write(true).open("/dev/kvm") {
+        Ok(_) if is_emulated() && flag(module, "tcg_errata").is_none() => {
+            Err("this CPU is emulated by QEMU, and its kernel lacks the workarounds for that"
+                .into())
+        }
         Ok(_) => Ok(module),
         Err(error) if is_appliance && error.kind() == io::ErrorKind::PermissionDenied => {
             Err(appliance::NotAMember.to_string())
         }
         Err(error) => Err(format!("cannot open /dev/kvm: {error}; load {module}, join group kvm")),
     }
+}
+
+/// Whether the CPU is QEMU's, whose SVM has flaws that would now and then hang a target.
+fn is_emulated() -> bool {
+    // SAFETY: every x86-64 CPU has CPUID, and answers any leaf.
+    let vendor = unsafe { std::arch::x86_64::__cpuid(HYPERVISOR_LEAF) };
+    [vendor.ebx, vendor.ecx, vendor.edx].map(u32::to_le_bytes).concat() == b"TCGTCGTCGTCG"
 }
 
 fn probe_nesting(module: &str) -> Result<(), String> {

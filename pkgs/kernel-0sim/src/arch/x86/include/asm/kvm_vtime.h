@@ -5,7 +5,7 @@
 #include <linux/hrtimer_types.h>
 #include <linux/types.h>
 
-#include <asm/kvm_vtime_window.h>
+#include <asm/kvm_vtime_group.h>
 
 /* Linux has some five kinds of IPI, and a few devices interrupt any one vCPU. */
 #define KVM_VTIME_MAX_DEFERRED	16

@@ -5,7 +5,7 @@
  * The counters are read at the end of each epoch, and model.c turns them into a
  * debt.  The vCPU pays that before it enters the guest again, by moving its
  * clock, which takes the host next to no time.  It pays no further than its
- * limit in the window, and waits its turn to pay the rest, so a large charge
+ * limit in the group, and waits its turn to pay the rest, so a large charge
  * neither breaks the bound on drift nor passes anyone's deadline.
  *
  * An IPI and a halt end an epoch early, so that whoever depends on the vCPU
@@ -127,14 +127,16 @@ static void plan_epoch(struct kvm_vcpu_vtime *vt)
 /*
  * An epoch from @start cannot end before its transfers have.  Returns when that
  * is.  A vCPU that is ahead may have booked the channel already, so let those
- * behind it have what it left unused in the last window.
+ * behind it have what it left unused in the last quantum.
  */
 static u64 book_channel(struct kvm_vtime *clock, u64 start, u64 cycles)
 {
 	struct vtime_charges *charges = &clock->charges;
 
+	lockdep_assert_held(&clock->lock);
+
 	if (clock->nr_vcpus > 1)
-		start -= min(start, clock->window.length);
+		start -= min(start, clock->group.quantum);
 
 	charges->channel_free = min(max(charges->channel_free, start) + cycles,
 				    vtime_ns_to_cycles(clock, VTIME_MAX_NS / 2));
@@ -195,6 +197,8 @@ void vtime_pay(struct kvm_vcpu_vtime *vt)
 	struct vtime_member *m = &vt->member;
 	struct vtime_meter *meter = vt->meter;
 	u64 part;
+
+	lockdep_assert_held(&vt->clock->lock);
 
 	if (vt->counts.run < vt->settle_from || (!meter->debt && !vtime_settle(vt)))
 		return;

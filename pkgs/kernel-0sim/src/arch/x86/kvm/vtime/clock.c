@@ -29,8 +29,8 @@ u64 kvm_vtime_read(struct kvm *kvm)
 	struct kvm_vtime *clock = kvm->arch.vtime;
 
 	guard(vtime)(clock);
-	vtime_window_advance(&clock->window);
-	return clock->window.floor;
+	vtime_group_advance(vtime_locked_group(clock));
+	return clock->group.floor;
 }
 
 /* The time for a device: that of the vCPU accessing it, or else the VM's. */
@@ -46,14 +46,14 @@ u64 kvm_vtime_device_ns(struct kvm *kvm)
 
 static struct kvm_vtime *vtime_alloc(const struct kvm_vtime_config *config)
 {
-	u64 window_ns = config->window_ns ?: KVM_VTIME_DEFAULT_WINDOW_NS;
+	u64 quantum_ns = config->window_ns ?: KVM_VTIME_DEFAULT_WINDOW_NS;
 	struct kvm_vtime *clock;
 
 	/* The host failed to calibrate its TSC. */
 	if (!tsc_khz)
 		return ERR_PTR(-EOPNOTSUPP);
 
-	if (window_ns < KVM_VTIME_MIN_WINDOW_NS || window_ns > KVM_VTIME_MAX_WINDOW_NS ||
+	if (quantum_ns < KVM_VTIME_MIN_WINDOW_NS || quantum_ns > KVM_VTIME_MAX_WINDOW_NS ||
 	    config->credit_cycles > KVM_VTIME_MAX_CREDIT_CYCLES)
 		return ERR_PTR(-EINVAL);
 
@@ -71,7 +71,7 @@ static struct kvm_vtime *vtime_alloc(const struct kvm_vtime_config *config)
 	INIT_DELAYED_WORK(&clock->lease, vtime_lease_fn);
 	raw_spin_lock_init(&clock->lock);
 	/* A credit is for both halves of the world switch, and a read comes between them. */
-	vtime_window_init(&clock->window, vtime_ns_to_cycles(clock, window_ns), clock->credit);
+	vtime_group_init(&clock->group, vtime_ns_to_cycles(clock, quantum_ns), clock->credit);
 	INIT_LIST_HEAD(&clock->vcpus);
 
 	return clock;
@@ -193,9 +193,9 @@ void vtime_add_counts(struct kvm_vtime_counts *sum, const struct kvm_vtime_count
 
 static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *status)
 {
-	struct vtime_window *w = &clock->window;
 	struct kvm_vtime_counts sum;
 	struct kvm_vcpu_vtime *vt;
+	struct vtime_group *g;
 	u64 host_ns = 0, seen_ns, shortest = VTIME_NEVER;
 	u32 nr_vcpus;
 
@@ -207,22 +207,23 @@ static void vtime_get_status(struct kvm_vtime *clock, struct kvm_vtime_status *s
 		shortest = min(shortest, READ_ONCE(vt->credit.shortest));
 	}
 
-	vtime_window_advance(w);
+	g = vtime_locked_group(clock);
+	vtime_group_advance(g);
 	nr_vcpus = max(clock->nr_vcpus, 1U);
 
 	status->flags = clock->attached ? KVM_VTIME_STATUS_ATTACHED : 0;
 	status->nr_vcpus = clock->nr_vcpus;
-	status->target_ns = vtime_cycles_to_ns(clock, w->edge);
-	status->run_ns = vtime_cycles_to_ns(clock, min(sum.run / nr_vcpus, w->edge));
+	status->target_ns = vtime_cycles_to_ns(clock, g->edge);
+	status->run_ns = vtime_cycles_to_ns(clock, min(sum.run / nr_vcpus, g->edge));
 	status->idle_ns = status->target_ns - status->run_ns;
 	/* A device's timer is a member too, but a lone vCPU has no other to be apart from. */
-	status->peak_skew_ns = nr_vcpus > 1 ? vtime_cycles_to_ns(clock, w->peak_skew) : 0;
+	status->peak_skew_ns = nr_vcpus > 1 ? vtime_cycles_to_ns(clock, g->peak_skew) : 0;
 	status->exits = sum.exits;
 	status->credited_ns = vtime_cycles_to_ns(clock, sum.credited / nr_vcpus);
 	status->spin_ns = vtime_cycles_to_ns(clock, sum.spin / nr_vcpus);
 	status->skipped_ns = vtime_cycles_to_ns(clock, clock->idle.skipped);
 	status->held_ns = clock->idle.held_ns;
-	status->windows = w->nr_windows;
+	status->windows = g->nr_quanta;
 	status->pauses = sum.pauses;
 	status->deferred_irqs = clock->nr_deferred;
 	status->late_irqs = clock->nr_late;

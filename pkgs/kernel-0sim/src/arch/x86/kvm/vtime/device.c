@@ -15,7 +15,7 @@
 
 #define VTIME_STOPPED_AFTER	(2 * HZ)
 
-/* Each is a member of the window, which is walked with IRQs disabled. */
+/* Each is a member of the group, which is walked with IRQs disabled. */
 #define VTIME_MAX_SLEEPERS	256
 
 struct vtime_sleeper {

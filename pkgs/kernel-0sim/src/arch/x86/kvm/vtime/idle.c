@@ -38,6 +38,8 @@ static struct kvm_vcpu_vtime *find_keeper(struct kvm_vtime *clock)
 	struct kvm_vcpu *vcpu = vtime_current_vcpu();
 	struct kvm_vcpu_vtime *vt;
 
+	lockdep_assert_held(&clock->lock);
+
 	if (vcpu && vcpu->arch.vtime.clock == clock && vcpu->arch.vtime.present)
 		return &vcpu->arch.vtime;
 
@@ -57,30 +59,30 @@ void vtime_idle_catch_up(struct kvm_vtime *clock)
 		return;
 
 	passed = vtime_ns_to_cycles(clock, ktime_sub(ktime_get(), idle->pace_start));
-	vtime_window_idle_until(&clock->window, idle->pace_from + passed);
+	vtime_group_idle_until(vtime_locked_group(clock), idle->pace_from + passed);
 
-	if (clock->window.nr_active)
+	if (clock->group.nr_active)
 		dismiss_keeper(idle);
 }
 
 void vtime_idle_review(struct kvm_vtime *clock)
 {
-	struct vtime_window *w = &clock->window;
+	struct vtime_group *g = vtime_locked_group(clock);
 	struct vtime_idle *idle = &clock->idle;
 
-	if (idle->keeper && (w->nr_active || !idle->keeper->present))
+	if (idle->keeper && (g->nr_active || !idle->keeper->present))
 		dismiss_keeper(idle);
 
-	if (w->nr_active)
+	if (g->nr_active)
 		idle->held_before = idle->held_ns;
 
-	if (w->nr_active || (idle->keeper && idle->planned == w->next))
+	if (g->nr_active || (idle->keeper && idle->planned == g->next))
 		return;
 
 	if (!idle->keeper)
 		WRITE_ONCE(idle->keeper, find_keeper(clock));
 
-	idle->planned = w->next;
+	idle->planned = g->next;
 	if (idle->keeper)
 		vtime_nudge(idle->keeper);
 }
@@ -106,18 +108,18 @@ static u64 hold(struct vtime_idle *idle)
 
 static u64 pace(struct kvm_vtime *clock)
 {
-	struct vtime_window *w = &clock->window;
+	struct vtime_group *g = vtime_locked_group(clock);
 	struct vtime_idle *idle = &clock->idle;
 
 	if (!idle->pace_start) {
 		idle->pace_start = ktime_get();
-		idle->pace_from = w->floor;
+		idle->pace_from = g->floor;
 	}
 
-	if (w->next == VTIME_NEVER)
+	if (g->next == VTIME_NEVER)
 		return VTIME_NEVER;
 
-	return vtime_cycles_to_ns(clock, min(w->next - w->floor, VTIME_MAX_ALARM_CYCLES)) + 1;
+	return vtime_cycles_to_ns(clock, min(g->next - g->floor, VTIME_MAX_ALARM_CYCLES)) + 1;
 }
 
 /*
@@ -127,8 +129,8 @@ static u64 pace(struct kvm_vtime *clock)
 u64 vtime_idle_keep(struct kvm_vcpu_vtime *vt)
 {
 	struct kvm_vtime *clock = vt->clock;
-	struct vtime_window *w = &clock->window;
 	struct vtime_idle *idle = &clock->idle;
+	struct vtime_group *g;
 	bool busy;
 
 	if (READ_ONCE(idle->keeper) != vt)
@@ -142,7 +144,8 @@ u64 vtime_idle_keep(struct kvm_vcpu_vtime *vt)
 	if (idle->keeper != vt || READ_ONCE(vt->nudged))
 		return VTIME_NEVER;
 
-	trace_kvm_vtime_idle(w->floor, w->next, busy, idle->skip);
+	g = vtime_locked_group(clock);
+	trace_kvm_vtime_idle(g->floor, g->next, busy, idle->skip);
 
 	if (!busy) {
 		WRITE_ONCE(idle->hold_expired, false);
@@ -155,10 +158,10 @@ u64 vtime_idle_keep(struct kvm_vcpu_vtime *vt)
 	end_hold(idle);
 
 	/* Leave room to run, however far the guest asks to be taken. */
-	if (busy || !idle->skip || w->next > vtime_ns_to_cycles(clock, VTIME_MAX_NS / 2))
+	if (busy || !idle->skip || g->next > vtime_ns_to_cycles(clock, VTIME_MAX_NS / 2))
 		return pace(clock);
 
-	idle->skipped += w->next - w->floor;
-	vtime_window_idle_until(w, w->next);
+	idle->skipped += g->next - g->floor;
+	vtime_group_idle_until(g, g->next);
 	return VTIME_NEVER;
 }

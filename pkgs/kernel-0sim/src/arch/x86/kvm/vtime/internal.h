@@ -81,7 +81,7 @@ struct vtime_charges {
  * @lease:	 looks for vCPUs that userspace has stopped running
  * @nr_sleepers: threads in KVM_VTIME_SLEEP
  * @lock:	 protects the fields below; nests inside tsc_write_lock
- * @window:	 the vCPUs' times
+ * @group:	 the vCPUs' times
  * @vcpus:	 those that have been run, and not yet destroyed
  * @idle:	 see &struct vtime_idle
  * @delays:	 fixed once a VM has attached, and then read without @lock
@@ -113,7 +113,7 @@ struct kvm_vtime {
 	atomic_t nr_sleepers;
 
 	raw_spinlock_t lock;
-	struct vtime_window window;
+	struct vtime_group group;
 	struct list_head vcpus;
 	struct vtime_idle idle;
 	struct kvm_vtime_delays delays;
@@ -129,6 +129,16 @@ struct kvm_vtime {
 	u32 nr_detaches;
 	u64 nr_locks;
 };
+
+/*
+ * The group has no lock of its own.  Its floor, its horizon and its free reader
+ * may be read with READ_ONCE(), and its quantum is fixed.  All else goes through here.
+ */
+static inline struct vtime_group *vtime_locked_group(struct kvm_vtime *clock)
+{
+	lockdep_assert_held(&clock->lock);
+	return &clock->group;
+}
 
 static inline struct kvm_vcpu *vtime_to_vcpu(struct kvm_vcpu_vtime *vt)
 {

@@ -6,7 +6,7 @@
  * Other events have senders that expect to find them in the APIC, so they are
  * delivered at once, and only the wakeup of an idle target is timed.
  *
- * Either way it is the sender that tells the window.  If that were left to the
+ * Either way it is the sender that tells the group.  If that were left to the
  * target's thread, the sender could halt first and time would skip ahead.
  */
 #include <linux/moduleparam.h>
@@ -32,11 +32,11 @@ static u64 post(struct kvm_vcpu_vtime *vt)
 
 	if (!sender || sender->arch.vtime.clock != clock ||
 	    sender->arch.vtime.member.state != VTIME_RUNNING)
-		return vtime_window_post_external(&clock->window, &vt->member);
+		return vtime_group_post_external(vtime_locked_group(clock), &vt->member);
 
 	time = sender->arch.vtime.member.now + vtime_settle(&sender->arch.vtime);
 	clock->nr_late += READ_ONCE(vt->member.now) > time;
-	vtime_window_post(&clock->window, &vt->member, time);
+	vtime_group_post(vtime_locked_group(clock), &vt->member, time);
 	return time;
 }
 

@@ -2,7 +2,7 @@
 /*
  * Puts the vCPUs' reads of the TSC in order.
  *
- * Their clocks can be a window apart.  So one vCPU could read a time before one
+ * Their clocks can be a quantum apart.  So one vCPU could read a time before one
  * that another has already read and stored.  Worse, Linux advances its
  * timekeeper on whichever vCPU takes the tick, and on one that is behind that
  * point, every clock stands still until it has caught up.
@@ -13,7 +13,7 @@
  * share a CPU, the host pays with context switches.
  *
  * A vCPU that is alone has nobody to be out of order with.  It becomes the
- * window's free reader, whose reads do not exit, until another is active again.
+ * group's free reader, whose reads do not exit, until another is active again.
  */
 #include "internal.h"
 #include "kvm_cache_regs.h"
@@ -24,7 +24,7 @@ bool kvm_vtime_wants_tsc_exits(struct kvm_vcpu *vcpu)
 {
 	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;
 
-	return vt->clock->orders_reads && READ_ONCE(vt->clock->window.free_reader) != &vt->member;
+	return vt->clock->orders_reads && READ_ONCE(vt->clock->group.free_reader) != &vt->member;
 }
 EXPORT_SYMBOL_GPL(kvm_vtime_wants_tsc_exits);
 
@@ -37,7 +37,7 @@ static bool take_place_in_order(struct kvm_vcpu_vtime *vt, u64 *time)
 
 	guard(vtime)(vt->clock);
 
-	has_place = vtime_window_read(&vt->clock->window, m, vtime_is_spinning(vt));
+	has_place = vtime_group_read(vtime_locked_group(vt->clock), m, vtime_is_spinning(vt));
 	*time = m->now;
 
 	/* The clock has jumped ahead of host time, so the alarm is now late. */

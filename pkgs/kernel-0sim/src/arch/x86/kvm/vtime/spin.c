@@ -33,12 +33,12 @@ void vtime_spin_init(struct kvm_vcpu_vtime *vt)
 /*
  * A vCPU that is alone has nobody to wait for.  Otherwise every PAUSE exits.
  * The hardware's filters are not used: they let a vCPU spin for a good part of
- * a window, and Intel's does not work in user mode.
+ * a quantum, and Intel's does not work in user mode.
  */
 bool kvm_vtime_wants_pause_exits(struct kvm_vcpu *vcpu)
 {
 	return READ_ONCE(vtime_spin_wait) &&
-	       READ_ONCE(vcpu->arch.vtime.clock->window.horizon) != VTIME_NEVER;
+	       READ_ONCE(vcpu->arch.vtime.clock->group.horizon) != VTIME_NEVER;
 }
 EXPORT_SYMBOL_GPL(kvm_vtime_wants_pause_exits);
 
@@ -77,29 +77,29 @@ static bool is_idle_turn(struct kvm_vcpu_vtime *vt, u64 turn)
 
 /*
  * A vCPU that is between two PAUSEs of a loop is still spinning.  Otherwise the
- * vCPU that it waits for would be let go, and could take its CPU for a window.
+ * vCPU that it waits for would be let go, and could take its CPU for a quantum.
  */
 bool vtime_is_spinning(struct kvm_vcpu_vtime *vt)
 {
 	return vt->counts.pauses && vt->member.now - vt->spin.at <= longest_turn(vt);
 }
 
-/* Tell the window how far a running vCPU has got, with the clock's lock held. */
+/* Tell the group how far a running vCPU has got. */
 void vtime_sync(struct kvm_vcpu_vtime *vt)
 {
-	struct vtime_window *w = &vt->clock->window;
+	struct vtime_group *g = vtime_locked_group(vt->clock);
 
 	if (vtime_is_spinning(vt))
-		vtime_window_spin(w, &vt->member);
+		vtime_group_spin(g, &vt->member);
 	else
-		vtime_window_sync(w, &vt->member);
+		vtime_group_sync(g, &vt->member);
 }
 
 static void skip_turns(struct kvm_vcpu_vtime *vt)
 {
-	struct vtime_window *w = &vt->clock->window;
-	u64 until = min3(w->horizon, vt->timer_at, vt->member.due);
-	u64 cycles = min(vt->spin.length / 8, w->length);
+	struct vtime_group *g = vtime_locked_group(vt->clock);
+	u64 until = min3(g->horizon, vt->timer_at, vt->member.due);
+	u64 cycles = min(vt->spin.length / 8, g->quantum);
 
 	if (until <= vt->member.now)
 		return;
@@ -139,6 +139,6 @@ void kvm_vtime_pause(struct kvm_vcpu *vcpu)
 	spin->at = vt->member.now;
 	spin->turn = turn;
 	spin->registers = registers;
-	vtime_window_spin(&vt->clock->window, &vt->member);
+	vtime_group_spin(vtime_locked_group(vt->clock), &vt->member);
 }
 EXPORT_SYMBOL_GPL(kvm_vtime_pause);

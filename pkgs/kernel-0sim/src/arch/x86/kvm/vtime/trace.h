@@ -42,8 +42,8 @@ TRACE_EVENT(kvm_vtime_state,
 	    TP_fast_assign(__entry->vcpu_id = vtime_to_vcpu(vt)->vcpu_id;
 			   __entry->state = vt->member.state;
 			   __entry->now = READ_ONCE(vt->member.now);
-			   __entry->floor = vt->clock->window.floor;
-			   __entry->horizon = vt->clock->window.horizon;),
+			   __entry->floor = vt->clock->group.floor;
+			   __entry->horizon = vt->clock->group.horizon;),
 	    TP_printk("vcpu %d %s now %llu floor %llu horizon %lld", __entry->vcpu_id,
 		      __print_symbolic(__entry->state,
 				       { VTIME_DETACHED, "detached" },

@@ -6,7 +6,7 @@
  * of the guest's TSC, kvmclock and APIC timer.  The counter advances between
  * VM-Enter and VM-Exit, and while the vCPU is halted.  It stands still while
  * the host handles an exit, faults in a page, runs another task or is in
- * userspace.  window.c keeps the counters together.
+ * userspace.  group.c keeps the counters together.
  *
  * RDTSC is not intercepted, except by read.c.  Instead, each VM-Enter computes a
  * new hardware TSC offset.  The price is a small leak: the stamps are taken by
@@ -40,7 +40,7 @@ u64 kvm_vtime_now(struct kvm_vcpu *vcpu)
 	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;
 	u64 now = READ_ONCE(vt->member.now);
 
-	return max(now, READ_ONCE(vt->clock->window.floor));
+	return max(now, READ_ONCE(vt->clock->group.floor));
 }
 
 u64 kvm_vtime_now_ns(struct kvm_vcpu *vcpu)
@@ -181,7 +181,6 @@ EXPORT_SYMBOL_GPL(kvm_vtime_account_emulation);
 /* Returns false if the vCPU has to wait for the others. */
 static bool take_turn(struct kvm_vcpu_vtime *vt)
 {
-	struct vtime_window *w = &vt->clock->window;
 	struct vtime_member *m = &vt->member;
 
 	guard(vtime)(vt->clock);
@@ -191,7 +190,7 @@ static bool take_turn(struct kvm_vcpu_vtime *vt)
 		vtime_sync(vt);
 	} else if (m->state == VTIME_HALTED) {
 		/* Woken by something with no stamp, e.g. KVM_SET_MP_STATE. */
-		vtime_window_post_external(w, m);
+		vtime_group_post_external(vtime_locked_group(vt->clock), m);
 	}
 
 	if (m->state != VTIME_RUNNING)
@@ -267,7 +266,7 @@ void kvm_vtime_block(struct kvm_vcpu *vcpu)
 	vt->alarm_at = 0;
 
 	scoped_guard(vtime, vt->clock) {
-		vtime_window_halt(&vt->clock->window, &vt->member, deadline);
+		vtime_group_halt(vtime_locked_group(vt->clock), &vt->member, deadline);
 		trace_kvm_vtime_state(vt);
 	}
 
@@ -308,6 +307,10 @@ int kvm_vtime_pre_run(struct kvm_vcpu *vcpu)
 	if (vcpu->arch.efer & EFER_SVME)
 		return -EINVAL;
 
+	/* With RDTSC exiting, TPAUSE and UMWAIT exit too, and KVM cannot emulate them. */
+	if (vcpu->arch.vtime.clock->orders_reads && guest_cpuid_has(vcpu, X86_FEATURE_WAITPKG))
+		return -EINVAL;
+
 	vcpu->arch.vtime.has_rdtscp = guest_cpuid_has(vcpu, X86_FEATURE_RDTSCP);
 
 	return vtime_meter_attach(&vcpu->arch.vtime);
@@ -346,7 +349,7 @@ void kvm_vtime_vcpu_destroy(struct kvm_vcpu *vcpu)
 	vtime_meter_free(vt);
 
 	guard(vtime)(clock);
-	vtime_window_detach(&clock->window, &vt->member);
+	vtime_group_detach(vtime_locked_group(clock), &vt->member);
 	list_del(&vt->member.link);
 	list_del(&vt->link);
 	vtime_add_counts(&clock->retired, &vt->counts);

@@ -31,7 +31,7 @@ static bool process_busy(struct pid *pid, unsigned long *switches)
 	for_each_thread(leader, t) {
 		unsigned int state = READ_ONCE(t->__state);
 
-		/* It is in a vCPU ioctl, and the window knows what it is doing. */
+		/* It is in a vCPU ioctl, and the group knows what it is doing. */
 		if (!hlist_empty(&t->preempt_notifiers))
 			continue;
 
@@ -92,7 +92,7 @@ void vtime_lease_fn(struct work_struct *work)
 			    ++vt->absences <= lease)
 				continue;
 
-			vtime_window_detach(&clock->window, &vt->member);
+			vtime_group_detach(vtime_locked_group(clock), &vt->member);
 			clock->nr_detaches++;
 			trace_kvm_vtime_state(vt);
 		}
@@ -129,14 +129,14 @@ void kvm_vtime_arrive(struct kvm_vcpu *vcpu)
 		if (vt->member.state == VTIME_DETACHED) {
 			/* Its clock jumps, so an alarm that is still set would be late. */
 			vt->alarm_at = 0;
-			vtime_window_join(&clock->window, &vt->member);
-			vtime_window_post_external(&clock->window, &vt->member);
+			vtime_group_join(vtime_locked_group(clock), &vt->member);
+			vtime_group_post_external(vtime_locked_group(clock), &vt->member);
 		}
 	}
 	start_leases(vcpu);
 }
 
-/* KVM_RUN ends.  The vCPU keeps its place in the window. */
+/* KVM_RUN ends.  The vCPU keeps its place in the group. */
 void kvm_vtime_depart(struct kvm_vcpu *vcpu)
 {
 	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;

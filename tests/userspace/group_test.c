@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * A model of vCPUs under the window algorithm.  A hostile scheduler picks who
+ * A model of vCPUs in a group.  A hostile scheduler picks who
  * moves next, and leaves some waiting for long.
  *
- * A vCPU's true time is ahead of what the window knows until it exits.  It runs
+ * A vCPU's true time is ahead of what the group knows until it exits.  It runs
  * to the limit that it saw on entry, unless it is notified.  So a notification
  * that is missing shows as drift, or as a wait that never ends.
  */
@@ -11,10 +11,10 @@
 #include "shim/once.h"
 
 #include "harness.h"
-#include "window.c"
+#include "group.c"
 
 #define MAX_VCPUS	64
-#define WINDOW		1000
+#define QUANTUM		1000
 #define STEPS		100000
 /* The most that a vCPU runs in one step, and so before it notices a kick. */
 #define SLICE		50
@@ -34,7 +34,7 @@ struct vcpu {
 };
 
 u64 rng_state;
-static struct vtime_window window;
+static struct vtime_group group;
 static struct vcpu vcpus[MAX_VCPUS];
 static unsigned int nr_vcpus;
 static u64 last_floor, most_drift, nr_wakes, nr_parks;
@@ -62,13 +62,13 @@ static void start(unsigned int count, u64 length)
 	nr_vcpus = count;
 	last_floor = 0;
 	last_read = 0;
-	vtime_window_init(&window, length, READ_LEAD);
+	vtime_group_init(&group, length, READ_LEAD);
 
 	for (struct vcpu *v = vcpus; v < vcpus + count; v++) {
 		*v = (struct vcpu){ .wake_by = VTIME_NEVER };
 		vtime_member_init(&v->member, notify);
-		vtime_window_join(&window, &v->member);
-		vtime_window_post_external(&window, &v->member);
+		vtime_group_join(&group, &v->member);
+		vtime_group_post_external(&group, &v->member);
 	}
 }
 
@@ -76,13 +76,13 @@ static void send_ipi(struct vcpu *from, struct vcpu *to)
 {
 	if (to->member.state == VTIME_HALTED)
 		to->wake_by = min(to->wake_by, max(to->time, from->time));
-	vtime_window_post(&window, &to->member, from->time);
+	vtime_group_post(&group, &to->member, from->time);
 }
 
 static void halt(struct vcpu *v, u64 deadline)
 {
 	v->wake_by = max(v->time, min(deadline, v->member.due));
-	vtime_window_halt(&window, &v->member, deadline);
+	vtime_group_halt(&group, &v->member, deadline);
 }
 
 static void see(u64 time)
@@ -93,7 +93,7 @@ static void see(u64 time)
 
 static void read_clock(struct vcpu *v)
 {
-	if (vtime_window_read(&window, &v->member, !rng_below(4)))
+	if (vtime_group_read(&group, &v->member, !rng_below(4)))
 		v->answer = v->member.now;
 	else
 		nr_retries++;
@@ -106,15 +106,15 @@ static void handle_exit(struct vcpu *v)
 	unsigned int reason = rng_below(100);
 
 	if (reason < 10)
-		halt(v, v->time + rng_below(20 * WINDOW));
+		halt(v, v->time + rng_below(20 * QUANTUM));
 	else if (reason < 13)
 		halt(v, VTIME_NEVER);
 	else if (reason < 25 && other != v)
 		send_ipi(v, other);
 	else if (reason < 35)
-		vtime_window_spin(&window, &v->member);
+		vtime_group_spin(&group, &v->member);
 	else if (reason == 35)
-		vtime_window_detach(&window, &v->member);
+		vtime_group_detach(&group, &v->member);
 	else if (reason < 60 && reads == ORDERED_READS && !v->reads_freely)
 		read_clock(v);
 }
@@ -126,14 +126,14 @@ static void step(struct vcpu *v, unsigned int exit_odds)
 	if (!v->in_guest && m->now >= m->limit) {
 		if (m->due <= m->now)
 			m->due = VTIME_NEVER;
-		vtime_window_sync(&window, m);
+		vtime_group_sync(&group, m);
 		assert(m->state != VTIME_RUNNING || m->now < m->limit);
 		nr_parks += m->state == VTIME_PARKED;
 	} else if (!v->in_guest) {
 		v->in_guest = true;
 		v->kicked = false;
 		v->entry_limit = m->limit;
-		v->reads_freely = reads == LOOSE_READS || window.free_reader == m;
+		v->reads_freely = reads == LOOSE_READS || group.free_reader == m;
 		if (v->answer)
 			see(v->answer);
 		nr_answers += !!v->answer;
@@ -160,11 +160,11 @@ static void check(void)
 	u64 first = VTIME_NEVER, last = 0;
 	bool can_move = false;
 
-	assert(window.floor >= last_floor && window.floor <= window.edge);
-	last_floor = window.floor;
+	assert(group.floor >= last_floor && group.floor <= group.edge);
+	last_floor = group.floor;
 
 	for (struct vcpu *v = vcpus; v < vcpus + nr_vcpus; v++) {
-		assert(v->wake_by >= window.floor);
+		assert(v->wake_by >= group.floor);
 		if (!vtime_member_active(&v->member))
 			continue;
 
@@ -172,14 +172,14 @@ static void check(void)
 		if (v->member.state == VTIME_YIELDING)
 			v->time = v->member.now;
 
-		assert(v->time >= window.floor);
+		assert(v->time >= group.floor);
 		can_move |= v->member.state == VTIME_RUNNING;
 		first = min(first, v->time);
 		last = max(last, v->time);
 	}
 
 	/* No deadlock. */
-	assert(can_move == !!window.nr_active);
+	assert(can_move == !!group.nr_active);
 	if (can_move)
 		most_drift = max(most_drift, last - first);
 }
@@ -187,16 +187,16 @@ static void check(void)
 /* What a device, a VMM or the passing of idle time does. */
 static void meddle(struct vcpu *v)
 {
-	if (!window.nr_active && rng_below(2)) {
-		vtime_window_idle_until(&window, window.floor + rng_below(10 * WINDOW));
+	if (!group.nr_active && rng_below(2)) {
+		vtime_group_idle_until(&group, group.floor + rng_below(10 * QUANTUM));
 	} else if (v->member.state == VTIME_HALTED && rng_below(2)) {
-		vtime_window_halt(&window, &v->member, v->time + rng_below(20 * WINDOW));
+		vtime_group_halt(&group, &v->member, v->time + rng_below(20 * QUANTUM));
 	} else {
-		u64 edge = window.edge;
+		u64 edge = group.edge;
 
 		if (v->member.state == VTIME_DETACHED)
-			vtime_window_join(&window, &v->member);
-		assert(vtime_window_post_external(&window, &v->member) >= edge);
+			vtime_group_join(&group, &v->member);
+		assert(vtime_group_post_external(&group, &v->member) >= edge);
 	}
 }
 
@@ -223,14 +223,14 @@ static void run(unsigned int count, u64 length, unsigned int exit_odds)
 			v->stalled = !v->stalled;
 
 		next = next_runnable(v);
-		if (!window.nr_active || !rng_below(400))
+		if (!group.nr_active || !rng_below(400))
 			meddle(v);
 		else if (next)
 			step(next, exit_odds);
 		check();
 	}
 	/* Many vCPUs that read their clocks move in lockstep, and slowly. */
-	assert(window.floor > (reads == ORDERED_READS ? WINDOW : 2 * WINDOW));
+	assert(group.floor > (reads == ORDERED_READS ? QUANTUM : 2 * QUANTUM));
 }
 
 static void run_all_sizes(u64 length)
@@ -246,23 +246,23 @@ static void run_all_sizes(u64 length)
 
 static void test_model(void)
 {
-	run_all_sizes(WINDOW);
-	assert(most_drift <= WINDOW + SLICE && most_drift > WINDOW / 2);
-	assert(window.peak_skew <= WINDOW + SLICE);
+	run_all_sizes(QUANTUM);
+	assert(most_drift <= QUANTUM + SLICE && most_drift > QUANTUM / 2);
+	assert(group.peak_skew <= QUANTUM + SLICE);
 	assert(nr_wakes > 100 && nr_parks > 100);
 }
 
-/* The control: the scheduler is hostile enough to need a window. */
-static void test_no_window(void)
+/* The control: the scheduler is hostile enough to need a quantum. */
+static void test_no_quantum(void)
 {
-	run_all_sizes(1000 * WINDOW);
-	assert(most_drift > 2 * WINDOW);
+	run_all_sizes(1000 * QUANTUM);
+	assert(most_drift > 2 * QUANTUM);
 }
 
 static void test_ordered_reads(void)
 {
 	reads = ORDERED_READS;
-	run_all_sizes(WINDOW);
+	run_all_sizes(QUANTUM);
 	printf("%lu answers, %lu free reads, %lu retries\n", nr_answers, nr_free_reads, nr_retries);
 	assert(nr_answers > 1000 && nr_free_reads > 1000 && nr_retries);
 	assert(!nr_steps_back);
@@ -272,7 +272,7 @@ static void test_ordered_reads(void)
 static void test_loose_reads(void)
 {
 	reads = LOOSE_READS;
-	run_all_sizes(WINDOW);
+	run_all_sizes(QUANTUM);
 	assert(nr_steps_back > 1000);
 }
 
@@ -281,25 +281,25 @@ static void test_tie_with_spinner(void)
 {
 	struct vtime_member *spinner = &vcpus[0].member, *holder = &vcpus[1].member;
 
-	start(2, WINDOW);
+	start(2, QUANTUM);
 	for (int i = 0; i < 2; i++) {
 		vcpus[i].member.due = VTIME_NEVER;
 		vcpus[i].member.now = 10;
-		vtime_window_advance(&window);
+		vtime_group_advance(&group);
 	}
 	spinner->now = 20;
-	vtime_window_spin(&window, spinner);
+	vtime_group_spin(&group, spinner);
 	holder->now = 20;
-	vtime_window_sync(&window, holder);
+	vtime_group_sync(&group, holder);
 	assert(spinner->state == VTIME_RUNNING && holder->state == VTIME_YIELDING);
 }
 
-/* Each hop takes what it costs, whatever the window and whoever runs when. */
+/* Each hop takes what it costs, whatever the quantum and whoever runs when. */
 static void test_ping_pong(void)
 {
 	const u64 hop = 10, hops = 1000;
 
-	for (u64 length = WINDOW / 10; length <= 10 * WINDOW; length *= 10) {
+	for (u64 length = QUANTUM / 10; length <= 10 * QUANTUM; length *= 10) {
 		u64 began;
 
 		start(2, length);
@@ -308,7 +308,7 @@ static void test_ping_pong(void)
 			halt(&vcpus[i], VTIME_NEVER);
 			vcpus[i].member.soft_key = VTIME_NEVER;
 		}
-		began = vtime_window_post_external(&window, &vcpus[0].member);
+		began = vtime_group_post_external(&group, &vcpus[0].member);
 
 		for (u64 i = 0; i < hops; i++) {
 			struct vcpu *v = &vcpus[i % 2];
@@ -327,7 +327,7 @@ int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
 		{ "model", test_model },
-		{ "no_window", test_no_window },
+		{ "no_quantum", test_no_quantum },
 		{ "ordered_reads", test_ordered_reads },
 		{ "loose_reads", test_loose_reads },
 		{ "tie_with_spinner", test_tie_with_spinner },
