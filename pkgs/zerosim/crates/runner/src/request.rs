@@ -39,6 +39,9 @@ pub enum Reply {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RunningKernel {
     pub release: String,
+    /// The bzImage. A run of an older release does not tell it.
+    #[serde(default)]
+    pub image: Option<OsString>,
     pub vmlinux: Option<OsString>,
     /// Where KASLR has put `_text`.
     pub text_address: Option<u64>,

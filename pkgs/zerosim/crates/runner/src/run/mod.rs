@@ -129,8 +129,8 @@ fn start(
     // A declared target needs no finalizer, since its unit finishes the result.
     let _finalizer = declared.is_none().then(|| Finalizer::start(&dir.real)).transpose()?;
 
-    let Kernel { release, vmlinux, .. } = settings.target.kernel.clone();
-    let kernel = RunningKernel { release, vmlinux, text_address: None };
+    let Kernel { release, image, vmlinux, .. } = settings.target.kernel.clone();
+    let kernel = RunningKernel { release, image: Some(image), vmlinux, text_address: None };
     let server =
         ControlServer::new(events.sender.clone(), settings.job.clone(), kernel, declared.is_some());
     let mut registration = Registration::new(entry(spec, settings, &dir.real, declared));
