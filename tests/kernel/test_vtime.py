@@ -232,7 +232,7 @@ def test_idle_hour_is_skipped_to_its_deadline(boot):
     assert boot.virtual["skipped_ns"] == pytest.approx(3600 * SEC, rel=1e-6)
 
 
-@pytest.mark.parametrize("policy", ["paced", "skip"])
+@pytest.mark.parametrize("policy", ["paced", "skip", "far"])
 def test_slow_device_takes_no_time_and_does_not_time_out(boot, policy):
     assert 0 < boot.virtual[f"io_ns.{policy}"] < FEW_EXITS
     assert boot.virtual[f"io_timeouts.{policy}"] == 0

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /* Idle time that is skipped, and a wait for a slow device. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "vtime.h"
 
@@ -9,6 +10,8 @@
 
 static pthread_t device;
 static int64_t seen;
+/* A device that is far away is waited for asleep, and may say so. */
+static bool is_far, says_busy;
 
 static void guest_sleep_an_hour(void)
 {
@@ -20,12 +23,18 @@ static void guest_sleep_an_hour(void)
 	seen = to_ns(tick_tsc - start);
 }
 
-static void *serve_slowly(void *vm)
+static void *serve_slowly(void *arg)
 {
 	struct kvm_msi msi = { .address_lo = 0xfee00000, .data = IPI_VECTOR };
+	struct vm *vm = arg;
 
-	work_ns(DELAY);
-	must(ioctl(((struct vm *)vm)->fd, KVM_SIGNAL_MSI, &msi));
+	must(ioctl(vm->clock, KVM_VTIME_SET_BUSY, says_busy));
+	if (is_far)
+		usleep(DELAY / USEC);
+	else
+		work_ns(DELAY);
+	must(ioctl(vm->clock, KVM_VTIME_SET_BUSY, 0));
+	must(ioctl(vm->fd, KVM_SIGNAL_MSI, &msi));
 	return NULL;
 }
 
@@ -80,4 +89,9 @@ void measure_idle(void)
 	measure_io(KVM_VTIME_IDLE_PACED, "paced.off");
 	measure_io(KVM_VTIME_IDLE_SKIP, "skip.off");
 	set_feature("vtime_hold_io", true);
+
+	is_far = true;
+	measure_io(KVM_VTIME_IDLE_PACED, "far.off");
+	says_busy = true;
+	measure_io(KVM_VTIME_IDLE_PACED, "far");
 }

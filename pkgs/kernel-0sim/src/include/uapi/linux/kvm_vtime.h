@@ -169,5 +169,7 @@ struct kvm_vtime_charges {
 #define KVM_VTIME_GET_CHARGES	_IOR(KVMIO, 0x35, struct kvm_vtime_charges)
 /* On a clock fd: returns once the VM's time has passed so many nanoseconds. */
 #define KVM_VTIME_SLEEP		_IOW(KVMIO, 0x36, __u64)
+/* On a clock fd, at any time: the argument is 1 while the VMM counts as busy, or 0. */
+#define KVM_VTIME_SET_BUSY	_IO(KVMIO, 0x37)
 
 #endif /* _UAPI_LINUX_KVM_VTIME_H */

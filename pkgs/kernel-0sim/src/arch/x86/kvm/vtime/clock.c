@@ -261,6 +261,11 @@ static long vtime_ioctl(struct file *file, unsigned int ioctl, unsigned long arg
 		return vtime_ioctl_get_charges(clock, (void __user *)arg);
 	case KVM_VTIME_SLEEP:
 		return vtime_ioctl_sleep(clock, (void __user *)arg);
+	case KVM_VTIME_SET_BUSY:
+		if (arg > 1)
+			return -EINVAL;
+		WRITE_ONCE(clock->said_busy, arg);
+		return 0;
 	default:
 		return -ENOTTY;
 	}

@@ -80,6 +80,7 @@ struct vtime_charges {
  * @orders_reads: see %KVM_VTIME_ORDER_READS
  * @lease:	 looks for vCPUs that userspace has stopped running
  * @nr_sleepers: threads in KVM_VTIME_SLEEP
+ * @said_busy:	 see %KVM_VTIME_SET_BUSY
  * @lock:	 protects the fields below; nests inside tsc_write_lock
  * @group:	 the vCPUs' times
  * @vcpus:	 those that have been run, and not yet destroyed
@@ -111,6 +112,7 @@ struct kvm_vtime {
 	bool orders_reads;
 	struct delayed_work lease;
 	atomic_t nr_sleepers;
+	bool said_busy;
 
 	raw_spinlock_t lock;
 	struct vtime_group group;

@@ -44,11 +44,20 @@ static bool process_busy(struct pid *pid, unsigned long *switches)
 	return false;
 }
 
-/* The launcher counts, as it may be the far end of one of the VMM's devices. */
+/*
+ * The launcher counts, as it may be the far end of one of the VMM's devices.  So
+ * does work that it says it is waiting for.  One of its threads has to run to
+ * say so or to take it back, which the second look of vtime_vmm_busy() notices.
+ */
 static bool threads_busy(struct kvm_vtime *clock, unsigned long *switches)
 {
-	return process_busy(clock->pid, switches) ||
-	       (clock->launcher != clock->pid && process_busy(clock->launcher, switches));
+	if (process_busy(clock->pid, switches) ||
+	    (clock->launcher != clock->pid && process_busy(clock->launcher, switches)))
+		return true;
+
+	/* Pairs with the full barrier in the schedule() of a thread that has set it. */
+	smp_rmb();
+	return READ_ONCE(clock->said_busy);
 }
 
 /*
