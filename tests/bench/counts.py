@@ -58,7 +58,8 @@ def measure(build, tuning, folder):
         counts = bytes_held(node)
         for name, options in WORKLOADS.items():
             own = instructions_per_gib(node, options)
-            total = instructions_per_gib(node, f"{options} --clock host")
+            total = instructions_per_gib(node, f"--clock host {options}")
+            assert total > own, "the host's clock hides nothing"
             counts[f"{name}: target instructions a GiB"] = own
             counts[f"{name}: hidden instructions a GiB"] = total - own
     return counts

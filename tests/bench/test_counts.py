@@ -24,7 +24,7 @@ def test_promotion_makes_a_second_fill_cheaper(tmp_path_factory):
     def total(switch):
         tuning = f"{tuning_params()} zbit.promote={switch}"
         with counts.appliance(BUILD, tuning, tmp_path_factory.mktemp("node")) as node:
-            return counts.instructions_per_gib(node, f"{counts.WORKLOADS['refill']} --clock host")
+            return counts.instructions_per_gib(node, f"--clock host {counts.WORKLOADS['refill']}")
 
     with ThreadPoolExecutor() as pool:
         on, off = pool.map(total, [1, 0])
