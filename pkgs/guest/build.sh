@@ -4,7 +4,7 @@
 # usage: build.sh OUTPUT PROGRAMS
 #
 # PROGRAMS is the folder with the static programs. OUTPUT gets:
-#   boot/vmlinuz, lib/modules/  the stock kernel, and the modules the agent loads
+#   boot/vmlinuz, lib/modules/  the stock kernel, and all of its modules
 #   bin/, lib/                  the userland, for what the user's machine lacks, and our tools
 #   libexec/                    the agent, the workloads and CBMM
 #   extmem/                     the pager, its policies and its benchmarks
@@ -16,7 +16,7 @@ here=$(dirname "$(realpath "$0")")
 
 output=$1
 programs=$2
-userland=(bash coreutils procps memcached redis-server redis-tools)
+userland=(bash coreutils kmod procps memcached redis-server redis-tools)
 lists=("$here"/modules{,-disk,-network})
 mapfile -t modules < <(grep -hv '^#' "${lists[@]}")
 # Where the agent mounts OUTPUT in the target.
@@ -32,17 +32,16 @@ download() {
 		tar -x -C "$1" --no-same-owner --exclude=./dev
 }
 
+# The modules that the agent loads are unpacked, so that no run has to do it.
 copy_kernel() {
-	local root=$1 guest=$2 release folder file
+	local root=$1 guest=$2 release
 	release=$(basename "$root"/usr/lib/modules/*)
-	folder=$guest/lib/modules/$release
 	install -Dm644 "$root/boot/vmlinuz-$release" "$guest/boot/vmlinuz"
-	install -Dm644 -t "$folder" "$root/usr/lib/modules/$release"/modules.{order,builtin,builtin.modinfo}
-	depmod -b "$root/usr" "$release"
-	modprobe -C /dev/null -d "$root/usr" -S "$release" --show-depends -a "${modules[@]}" |
-		sed -n 's/^insmod \(.*\.xz\) *$/\1/p' | sort -u | while read -r file; do
-		xz -dc "$file" >"$folder/$(basename "$file" .xz)"
-	done
+	mkdir -p "$guest/lib/modules"
+	mv "$root/usr/lib/modules/$release" "$guest/lib/modules/"
+	depmod -b "$guest" "$release"
+	modprobe -C /dev/null -d "$guest" -S "$release" --show-depends -a "${modules[@]}" |
+		sed -n 's/^insmod \(.*\.xz\) *$/\1/p' | sort -u | xargs -rd '\n' xz -d
 	depmod -b "$guest" "$release"
 }
 
@@ -53,6 +52,7 @@ copy_userland() {
 	local libraries=$root/usr/lib/x86_64-linux-gnu loader=ld-linux-x86-64.so.2
 	install -Dm755 -t "$guest/lib" "$libraries/$loader"
 	cp -a "$root/wanted/usr/bin" "$guest/bin"
+	ln -s kmod "$guest/bin/modprobe"
 	for program in "$guest"/bin/*; do
 		if [[ -L $program ]] || ! patchelf --print-interpreter "$program" &>/dev/null; then
 			continue

@@ -97,7 +97,8 @@ def test_each_patch_compiles_and_needs_nothing_from_a_later_one(tmp_path):
         output(*make, "KCONFIG_ALLCONFIG=wanted.config", "allnoconfig")
         targets = targets_of(patch.read_text())
         print(patch.name, *targets)
-        output(*make, "prepare", *targets)
+        output(*make, "prepare")
+        output(*make, *targets)
         objects = list(filter(is_kernel_object, tmp_path.rglob("*.o")))
         now = symbols(objects, "defined")
         # What Linux itself defines may be in a file that is first compiled for a later patch.
@@ -120,5 +121,7 @@ def targets_of(diff):
         elif path.endswith("/Makefile"):
             added = "\n".join(re.findall(r"^\+.*", hunks, re.MULTILINE))
             names = re.findall(r"[\w/]+\.o\b|\w+/$", added, re.MULTILINE)
+            # An object that is linked from others has a list of them.
+            names = [name for name in names if f"+{name.removesuffix('.o')}-y :=" not in added]
             targets += [path.removesuffix("Makefile") + name for name in names]
     return targets

@@ -13,7 +13,8 @@ BELOW = {
     "sys": set(),
     "model": {"sys"},
     "platform": {"model", "sys"},
-    "runner": {"platform", "model", "sys"},
+    "files": {"sys"},
+    "runner": {"files", "platform", "model", "sys"},
     "analysis": {"model", "sys"},
 }
 

@@ -1,17 +1,15 @@
 //! The contract between a platform and the agent in its target.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::files::Change;
 use crate::monitor::{Monitor, Source};
 
 /// The virtio-serial port that carries these messages.
 pub const PORT: &str = "zerosim.agent";
-/// The 9p share with the root of the user's machine, read-only.
-pub const MACHINE_TAG: &str = "machine";
-/// The 9p share with the target's part of the result directory.
-pub const RESULT_TAG: &str = "result";
 /// The initramfs folder whose files the agent loads as modules, in name order.
 pub const MODULES_DIR: &str = "modules";
 /// Where a target sees the guest's own programs. They are linked against this path.
@@ -25,18 +23,13 @@ pub const FAILURE_PREFIX: &str = "0sim-agent: ";
 /// In a quiet boot, the console shows only what is more urgent than this: warnings and worse.
 pub const QUIET_LOGLEVEL: u8 = 5;
 
-/// The job that the target lives for. The rest come from `0sim exec`.
+/// The job that the target lives for. The rest come from `0sim exec` and `--forward`.
 pub const MAIN_JOB: JobId = 0;
 /// How many chunks of output one of the rest may have on their way. So a slow reader holds up its
 /// own job, and not the channel.
 pub const JOB_WINDOW: usize = 8;
 
 pub type JobId = u32;
-
-/// The tag of the 9p share with the user's writable folder of this number.
-pub fn share_tag(index: usize) -> String {
-    format!("share{index}")
-}
 
 /// What a target has to arrange before its command starts. Paths are those of the user's machine.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,16 +49,40 @@ pub struct Setup {
     pub monitors: Vec<Monitor>,
     /// The user's.
     pub umask: u32,
+    /// The user's time since 1970, as the target is told to start.
+    pub time_of_day: Duration,
+    /// Whether the user is not root, and so cannot read the machine's `/etc/shadow`.
+    pub is_unprivileged: bool,
+}
+
+/// One of a process's resource limits. `resource` is its number in Linux.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ResourceLimit {
+    pub resource: u32,
+    pub soft: u64,
+    pub hard: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
 }
 
 /// A command for a target to run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Job {
     pub argv: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     pub cwd: OsString,
     /// Run it on a terminal of this size, instead of on pipes.
     pub terminal: Option<TerminalSize>,
+    /// Give it one pipe for both its output and its errors, which keeps their order.
+    pub merges_output: bool,
+    /// Whom to run it as, instead of root.
+    pub user: Option<User>,
+    pub limits: Vec<ResourceLimit>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -77,9 +94,15 @@ pub struct TerminalSize {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
     /// The answer to [`FromAgent::Booted`].
-    Start(Setup, Job),
+    Start(Box<Setup>, Job),
     Exec(JobId, Job),
+    /// Starts a job that is a connection to this TCP port of the target's loopback interface.
+    Connect(JobId, u16),
     Job(JobId, ToJob),
+    /// These files have changed on the user's machine. It comes before an `Exec`.
+    Changed(Vec<Change>),
+    /// The run is being ended early. The agent stops every process, and keeps the command's files.
+    WrapUp,
 }
 
 /// This and [`FromJob`] also pass between a run and a `0sim exec` of a later release. So add
@@ -111,8 +134,11 @@ pub enum FromAgent {
         used_bytes: u64,
         idle: bool,
     },
-    /// The target's own account of its time, in nanoseconds, as its command ends.
+    /// The target's own account of its time, in nanoseconds, as its command ends. What the agent
+    /// does after this is not measured.
     Uptime(u64),
+    /// Follows `Uptime`, once the files have been copied.
+    Kept(Option<KeptFiles>),
     Job(JobId, FromJob),
     Stage(Stage),
     /// A piece of what a quiet boot has kept off the console.
@@ -121,6 +147,18 @@ pub enum FromAgent {
     KernelLog(String),
     /// More of a monitor's CSV file.
     Samples(Source, String),
+}
+
+/// What the target wrote under its working directory, and the agent has copied to the result.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeptFiles {
+    /// The folder in the result that has them.
+    pub folder: String,
+    pub files: u64,
+    pub bytes: u64,
+    /// The files that were over the limits, or could not be copied.
+    pub left_files: u64,
+    pub left_bytes: u64,
 }
 
 /// How far the main job has got.

@@ -17,6 +17,9 @@ use serde::de::DeserializeOwned;
 /// Above the most that Linux allows for a command's arguments and environment, 6 MiB.
 const MAX_FRAME: usize = 8 << 20;
 
+/// The size of the length that starts a frame.
+pub const PREFIX: usize = 4;
+
 /// How much of a byte stream goes into one message.
 pub const CHUNK: usize = 32 << 10;
 
@@ -38,8 +41,12 @@ impl<T: Serialize> Sender<T> {
     }
 
     pub fn send(&self, message: &T) -> io::Result<()> {
-        let frame = encode(message)?;
-        self.stream.lock().unwrap_or_else(PoisonError::into_inner).write_all(&frame)
+        self.send_frame(&encode(message)?)
+    }
+
+    /// Sends a frame that another `Sender` has made.
+    pub fn send_frame(&self, frame: &[u8]) -> io::Result<()> {
+        self.stream.lock().unwrap_or_else(PoisonError::into_inner).write_all(frame)
     }
 
     /// Sends all that `source` yields, a chunk at a time.
@@ -69,9 +76,16 @@ impl<T: Serialize> Sender<T> {
 }
 
 fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let mut frame = postcard::to_extend(message, vec![0; PREFIX]).map_err(io::Error::other)?;
+    seal(&mut frame).map(|()| frame)
+}
+
+/// Makes a frame of a body that has [`PREFIX`] spare bytes in front of it.
+pub fn seal(frame: &mut [u8]) -> io::Result<()> {
+    let (prefix, body) = frame.split_at_mut(PREFIX);
     check_length(body.len())?;
-    Ok([&(body.len() as u32).to_le_bytes(), &body[..]].concat())
+    prefix.copy_from_slice(&(body.len() as u32).to_le_bytes());
+    Ok(())
 }
 
 fn check_length(length: usize) -> io::Result<()> {
@@ -82,15 +96,23 @@ fn check_length(length: usize) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads one message. Bytes that are not one give `InvalidData`.
-pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
-    let mut length = [0; 4];
+/// Reads the body of one frame.
+pub fn receive_frame(stream: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut length = [0; PREFIX];
     stream.read_exact(&mut length)?;
     let length = u32::from_le_bytes(length) as usize;
     check_length(length)?;
     let mut body = vec![0; length];
-    stream.read_exact(&mut body)?;
-    postcard::from_bytes(&body).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+    stream.read_exact(&mut body).map(|()| body)
+}
+
+/// Bytes that are not a message give `InvalidData`.
+pub fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(body).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
+    decode(&receive_frame(stream)?)
 }
 
 /// Opens a virtio-serial port by name, without udev. The name arrives a moment after the driver.

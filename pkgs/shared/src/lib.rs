@@ -4,6 +4,7 @@ pub mod agent;
 pub mod chain;
 pub mod channel;
 pub mod duration;
+pub mod files;
 pub mod metric;
 pub mod monitor;
 pub mod numa;

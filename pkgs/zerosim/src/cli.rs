@@ -88,6 +88,14 @@ pub enum Command {
         #[arg(last = true)]
         args: Vec<OsString>,
     },
+    /// Press a magic SysRq key on a target's console, and print what its kernel answers
+    Sysrq {
+        /// The target
+        name: String,
+        /// Such as t for all tasks, w for blocked ones, l for the vCPUs or m for memory
+        #[arg(value_parser = zerosim_runner::operate::sysrq::key)]
+        key: u8,
+    },
     /// Manage embedded platforms that outlast a run, and that targets share
     #[command(subcommand)]
     Platform(PlatformCommand),

@@ -61,6 +61,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Stop { names } => operate::stop(&names).map(|()| 0),
         Command::Resume { name } => operate::resume(name.as_deref()).map(|()| 0),
         Command::Gdb { name, vmlinux, args } => operate::gdb::run(name.as_deref(), vmlinux, &args),
+        Command::Sysrq { name, key } => operate::sysrq::run(&name, key).map(|()| 0),
         Command::Platform(command) => platform::run(command).map(|()| 0),
         Command::Check { file } => Ok(Declared::read(file).map(|_| 0)?),
         Command::Completions { shell } => manuals::print_completions(shell).map(|()| 0),

@@ -12,7 +12,7 @@ here=$(dirname "$(realpath "$0")")
 
 output=$1
 modules=(
-	virtio_pci virtio_blk virtio_console virtio_rng squashfs overlay 9p 9pnet_virtio
+	virtio_pci virtio_blk virtio_console virtio_rng squashfs overlay
 	dm_thin_pool kvm_amd zsmalloc zstd lz4
 )
 

@@ -9,6 +9,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
+use rustix::process::{Resource, Rlimit, setrlimit};
 use zerosim_shared::agent::MODULES_DIR;
 
 /// The kernel's file systems, by mount point.
@@ -16,29 +17,35 @@ pub const KERNEL_MOUNTS: [(&str, &str); 3] =
     [("/dev", "devtmpfs"), ("/proc", "proc"), ("/sys", "sysfs")];
 
 /// The file systems that a command may want, but that a kernel may lack.
-const OPTIONAL_MOUNTS: [(&str, &str); 5] = [
-    ("/dev/pts", "devpts"),
-    ("/dev/shm", "tmpfs"),
-    ("/sys/fs/cgroup", "cgroup2"),
-    ("/sys/kernel/debug", "debugfs"),
-    ("/sys/kernel/tracing", "tracefs"),
+const OPTIONAL_MOUNTS: [(&str, &str, &CStr); 8] = [
+    ("/dev/hugepages", "hugetlbfs", c""),
+    ("/dev/mqueue", "mqueue", c""),
+    ("/dev/pts", "devpts", c"gid=5,mode=620"),
+    ("/dev/shm", "tmpfs", c""),
+    ("/sys/fs/bpf", "bpf", c"mode=700"),
+    ("/sys/fs/cgroup", "cgroup2", c""),
+    ("/sys/kernel/debug", "debugfs", c""),
+    ("/sys/kernel/tracing", "tracefs", c""),
 ];
 
-const MODULE_INIT_COMPRESSED_FILE: i32 = 4;
+/// The hard limit that systemd gives.
+const MAX_OPEN_FILES: u64 = 512 << 10;
 
 pub fn prepare() -> Result<()> {
     for (path, kind) in KERNEL_MOUNTS {
         mount(kind, path, kind, MountFlags::empty(), c"")?;
     }
-    for (path, kind) in OPTIONAL_MOUNTS {
-        let _ = mount(kind, path, kind, MountFlags::empty(), c"");
+    for (path, kind, options) in OPTIONAL_MOUNTS {
+        let _ = mount(kind, path, kind, MountFlags::empty(), options);
     }
     symlink("/proc/self/fd", "/dev/fd")?;
     for (fd, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
         symlink(format!("/proc/self/fd/{fd}"), format!("/dev/{name}"))?;
     }
-    load_modules()?;
-    Ok(rustix::system::sethostname(b"target")?)
+    // Each forwarded connection takes several files.
+    let most = Some(MAX_OPEN_FILES);
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    load_modules()
 }
 
 pub fn mount(
@@ -59,9 +66,7 @@ fn load_modules() -> Result<()> {
     let mut modules: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
     modules.sort();
     for module in modules {
-        let plain = module.extension().is_some_and(|extension| extension == "ko");
-        let flags = if plain { 0 } else { MODULE_INIT_COMPRESSED_FILE };
-        match rustix::system::finit_module(File::open(&module)?, c"", flags) {
+        match rustix::system::finit_module(File::open(&module)?, c"", 0) {
             Ok(()) | Err(Errno::EXIST) => fs::remove_file(&module)?,
             Err(error) => {
                 Err(error).with_context(|| format!("cannot load {}", module.display()))?

@@ -4,24 +4,37 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{Pid, WaitStatus};
 use rustix::termios::{Winsize, tcsetwinsize};
-use zerosim_shared::agent::{Exit, GUEST_DIR, Job, RESULT_DIR, TerminalSize};
+use zerosim_shared::agent::{Exit, GUEST_DIR, Job, RESULT_DIR, ResourceLimit, TerminalSize, User};
 use zerosim_shared::procfs::Counters;
 
+/// The most that Linux lets a process have, until `fs.nr_open` is raised.
+const MAX_OPEN_FILES: u64 = 1 << 20;
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Our ends of a running command's streams. A command on a terminal has no separate `stderr`.
+/// Our ends of a running command's streams. It has no `stderr` of its own if that goes with `stdout`.
 pub struct Process {
     pub pid: Pid,
     pub stdin: File,
     pub stdout: File,
     pub stderr: Option<File>,
     pub terminal: Option<File>,
+}
+
+/// Both ends of a command's streams.
+struct Streams {
+    theirs: [OwnedFd; 3],
+    stdin: File,
+    stdout: File,
+    stderr: Option<File>,
+    terminal: Option<File>,
 }
 
 pub fn spawn(job: &Job) -> Result<Process, Exit> {
@@ -37,21 +50,44 @@ fn try_spawn(program: &OsStr, job: &Job) -> io::Result<Process> {
         command.current_dir(&job.cwd);
     }
     set_environment(&mut command, job);
-    let terminal = attach_stdio(&mut command, job.terminal)?;
+    let Streams { theirs, stdin, stdout, stderr, terminal } = streams(job)?;
+    if let Some(user) = &job.user {
+        // Otherwise the command could not open `/dev/stdout` and the like.
+        theirs.iter().try_for_each(|stream| fchown(stream, Some(user.uid), None))?;
+    }
+    let [their_stdin, their_stdout, their_stderr] = theirs;
+    command.stdin(their_stdin).stdout(their_stdout).stderr(their_stderr);
+    let job = Job { argv: Vec::new(), env: Vec::new(), ..job.clone() };
+    // SAFETY: `become_job` only makes system calls, which is allowed between fork and exec.
+    unsafe { command.pre_exec(move || become_job(&job)) };
+    Ok(Process { pid: Pid::from_child(&command.spawn()?), stdin, stdout, stderr, terminal })
+}
 
-    let mut child = command.spawn()?;
-    let end = |pipe: Option<OwnedFd>| match (pipe, &terminal) {
-        (Some(pipe), _) => Ok(pipe.into()),
-        (None, Some(terminal)) => terminal.try_clone(),
-        (None, None) => Err(ErrorKind::BrokenPipe.into()),
-    };
-    Ok(Process {
-        pid: Pid::from_child(&child),
-        stdin: end(child.stdin.take().map(Into::into))?,
-        stdout: end(child.stdout.take().map(Into::into))?,
-        stderr: child.stderr.take().map(|pipe| OwnedFd::from(pipe).into()),
-        terminal,
-    })
+/// Gives this process a session of its own, and the job's terminal, limits and user.
+fn become_job(job: &Job) -> io::Result<()> {
+    rustix::process::setsid()?;
+    if job.terminal.is_some() {
+        rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+    }
+    for &ResourceLimit { resource, soft, hard } in &job.limits {
+        let most = if resource == libc::RLIMIT_NOFILE { MAX_OPEN_FILES } else { u64::MAX };
+        let limit = libc::rlimit { rlim_cur: soft.min(most), rlim_max: hard.min(most) };
+        // SAFETY: the kernel reads one `rlimit`, which outlives the call.
+        check(unsafe { libc::setrlimit(resource, &limit) })?;
+    }
+    if let Some(User { uid, gid, groups }) = &job.user {
+        // SAFETY: the kernel reads `groups`, which outlives the call. The others take no pointer.
+        unsafe {
+            check(libc::setgroups(groups.len(), groups.as_ptr()))?;
+            check(libc::setgid(*gid))?;
+            check(libc::setuid(*uid))?;
+        }
+    }
+    Ok(())
+}
+
+fn check(result: i32) -> io::Result<()> {
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// Gives the command the user's environment and `$ZEROSIM_OUT`. The guest's own programs go last on
@@ -63,26 +99,28 @@ fn set_environment(command: &mut Command, job: &Job) {
     command.env_clear().envs(job.env.clone()).env("PATH", path).env("ZEROSIM_OUT", RESULT_DIR);
 }
 
-/// Gives the command a session of its own, on a terminal if `size` is given or else on pipes.
-/// Returns our side of the terminal.
-fn attach_stdio(command: &mut Command, size: Option<TerminalSize>) -> io::Result<Option<File>> {
-    // SAFETY: the closure only makes system calls, which is allowed between fork and exec.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::process::setsid()?;
-            if size.is_some() {
-                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-            }
-            Ok(())
-        })
+/// Makes a terminal if the job wants one, or else pipes.
+fn streams(job: &Job) -> io::Result<Streams> {
+    if let Some(size) = job.terminal {
+        let pty = rustix_openpty::openpty(None, Some(&winsize(size)))?;
+        let ours = File::from(pty.controller);
+        return Ok(Streams {
+            theirs: [pty.user.try_clone()?, pty.user.try_clone()?, pty.user],
+            stdin: ours.try_clone()?,
+            stdout: ours.try_clone()?,
+            stderr: None,
+            terminal: Some(ours),
+        });
+    }
+    let pipe = || pipe_with(PipeFlags::CLOEXEC);
+    let ((their_stdin, stdin), (stdout, their_stdout)) = (pipe()?, pipe()?);
+    let (stderr, their_stderr) = if job.merges_output {
+        (None, their_stdout.try_clone()?)
+    } else {
+        pipe().map(|(ours, theirs)| (Some(ours.into()), theirs))?
     };
-    let Some(size) = size else {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        return Ok(None);
-    };
-    let pty = rustix_openpty::openpty(None, Some(&winsize(size)))?;
-    command.stdin(pty.user.try_clone()?).stdout(pty.user.try_clone()?).stderr(pty.user);
-    Ok(Some(pty.controller.into()))
+    let theirs = [their_stdin, their_stdout, their_stderr];
+    Ok(Streams { theirs, stdin: stdin.into(), stdout: stdout.into(), stderr, terminal: None })
 }
 
 fn winsize(size: TerminalSize) -> Winsize {

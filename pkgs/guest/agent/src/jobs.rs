@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -10,12 +11,16 @@ use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, kill_process_group,
+};
 use zerosim_shared::agent::{
     Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob,
 };
 use zerosim_shared::channel::{self, Sender};
 
+use crate::ending::Ending;
+use crate::root::Root;
 use crate::{command, leftovers};
 
 /// Limits the output of a job other than the main one: how much may be in flight, and how long it
@@ -46,16 +51,25 @@ impl Read for Output {
     }
 }
 
+/// What a job is.
+enum Body {
+    Process {
+        pid: Pid,
+        /// Receives the process's status.
+        ended: mpsc::Sender<WaitStatus>,
+    },
+    /// A process that has been reaped, and whose id may now be another's.
+    Reaped,
+    Connection(Arc<TcpStream>),
+}
+
 struct Running {
-    pid: Pid,
+    body: Body,
     stdin: mpsc::Sender<Vec<u8>>,
     /// The name of the job's standard input in `/proc`, such as `pipe:[123]`.
     stdin_name: PathBuf,
     terminal: Option<File>,
     window: mpsc::Receiver<()>,
-    /// Receives the process's status, and is taken when the process is reaped. From then on, `pid`
-    /// may belong to another process.
-    ended: Option<mpsc::Sender<WaitStatus>>,
 }
 
 #[derive(Clone)]
@@ -67,11 +81,11 @@ struct Jobs {
     platform: Sender<FromAgent>,
 }
 
-/// Runs the main job, and returns once it has ended and all its output has been sent. `kept` lists
-/// the folders whose contents outlast the target.
+/// Runs the main job, and returns once it has ended and all its output has been sent.
 pub fn run(
     job: &Job,
-    kept: &[PathBuf],
+    root: &Arc<Root>,
+    ending: &Arc<Ending>,
     port: File,
     platform: &Sender<FromAgent>,
 ) -> io::Result<Exit> {
@@ -80,20 +94,25 @@ pub fn run(
         Ok(main) => main,
         Err(exit) => return Ok(exit),
     };
-    let listener = jobs.clone();
-    thread::spawn(move || listener.listen(port));
+    let (listener, files, ending) = (jobs.clone(), root.clone(), ending.clone());
+    thread::spawn(move || listener.listen(port, &files, &ending));
     while jobs.reap()? != Some(MAIN_JOB) {}
 
     let stdin_name = jobs.lock().get(&MAIN_JOB).map(|job| job.stdin_name.clone());
-    if let Some(warning) = leftovers::await_writers(kept, &stdin_name.unwrap_or_default()) {
+    if let Some(warning) = leftovers::await_writers(&root.lasting, &stdin_name.unwrap_or_default())
+    {
         platform.send(&FromAgent::Warning(warning))?;
     }
     // Hold the lock from here on, so that no more jobs start.
     let _running = jobs.lock();
     // What the command left running would keep its output open for ever.
-    // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
+    signal_all(libc::SIGKILL);
     main.join().map_err(|_| io::Error::other("lost the command's output"))
+}
+
+fn signal_all(signal: i32) {
+    // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
+    unsafe { libc::kill(-1, signal) };
 }
 
 impl Jobs {
@@ -112,8 +131,8 @@ impl Jobs {
         let (tokens, window) = mpsc::sync_channel(JOB_WINDOW);
         let (ended, status) = mpsc::channel();
         let stdin_name = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd()));
-        let (stdin_name, ended) = (stdin_name.unwrap_or_default(), Some(ended));
-        running.insert(id, Running { pid, stdin: chunks, stdin_name, terminal, window, ended });
+        let (stdin_name, body) = (stdin_name.unwrap_or_default(), Body::Process { pid, ended });
+        running.insert(id, Running { body, stdin: chunks, stdin_name, terminal, window });
 
         let platform = self.platform.clone();
         thread::spawn(move || feed(id, stdin, &input, &platform));
@@ -144,11 +163,18 @@ impl Jobs {
         })
     }
 
-    fn listen(&self, mut port: File) {
+    fn listen(&self, port: File, root: &Root, ending: &Ending) {
+        let mut port = BufReader::new(port);
         while let Ok(message) = channel::receive(&mut port) {
             match message {
                 ToAgent::Exec(id, job) => self.exec(id, &job),
                 ToAgent::Job(id, message) => self.deliver(id, message),
+                ToAgent::Connect(id, port) => self.connect(id, port),
+                ToAgent::Changed(changes) => root.refresh(&changes),
+                ToAgent::WrapUp => {
+                    signal_all(libc::SIGSTOP);
+                    let _ = ending.finish();
+                }
                 ToAgent::Start(..) => {}
             }
         }
@@ -163,6 +189,36 @@ impl Jobs {
         });
     }
 
+    /// Starts a job whose input and output are those of a connection to a server in the target.
+    fn connect(&self, id: JobId, port: u16) {
+        let jobs = self.clone();
+        // A target that is short of memory may fail to start a thread. The client then waits.
+        let _ = thread::Builder::new().spawn(move || {
+            let exit = Exit::Code(jobs.relay(id, port).is_err().into());
+            jobs.lock().remove(&id);
+            jobs.platform.send(&FromAgent::Job(id, FromJob::Exited(exit)))
+        });
+    }
+
+    fn relay(&self, id: JobId, port: u16) -> io::Result<()> {
+        let loopback: [SocketAddr; 2] =
+            [(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()];
+        let socket = Arc::new(TcpStream::connect(&loopback[..])?);
+        socket.set_nodelay(true)?;
+        let ((stdin, input), (tokens, window)) = (mpsc::channel(), mpsc::sync_channel(JOB_WINDOW));
+        let (body, stdin_name) = (Body::Connection(socket.clone()), PathBuf::new());
+        self.lock().insert(id, Running { body, stdin, stdin_name, terminal: None, window });
+
+        let (writer, platform) = (socket.clone(), self.platform.clone());
+        thread::Builder::new().spawn(move || {
+            let _ = feed(id, &*writer, &input, &platform);
+            writer.shutdown(Shutdown::Write)
+        })?;
+        self.platform.pump_while(&*socket, |chunk| {
+            tokens.send(()).ok().map(|()| FromAgent::Job(id, FromJob::Stdout(chunk)))
+        })
+    }
+
     fn deliver(&self, id: JobId, message: ToJob) {
         let mut running = self.lock();
         let Some(job) = running.get(&id) else { return };
@@ -171,8 +227,10 @@ impl Jobs {
             ToJob::Resize(size) => job.terminal.iter().for_each(|t| command::resize(t, size)),
             ToJob::Taken => drop(job.window.try_recv()),
             ToJob::HangUp => {
-                if job.ended.is_some() {
-                    let _ = rustix::process::kill_process_group(job.pid, Signal::HUP);
+                match &job.body {
+                    Body::Process { pid, .. } => drop(kill_process_group(*pid, Signal::HUP)),
+                    Body::Connection(socket) => drop(socket.shutdown(Shutdown::Both)),
+                    Body::Reaped => {}
                 }
                 running.remove(&id);
             }
@@ -188,8 +246,10 @@ impl Jobs {
         let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? else {
             return Ok(None);
         };
-        Ok(running.iter_mut().filter(|(_, job)| job.pid == pid).find_map(|(&id, job)| {
-            let _ = job.ended.take()?.send(status);
+        Ok(running.iter_mut().find_map(|(&id, job)| {
+            let Body::Process { pid: its, ended } = &job.body else { return None };
+            let _ = (*its == pid).then(|| ended.send(status))?;
+            job.body = Body::Reaped;
             Some(id)
         }))
     }
@@ -197,7 +257,7 @@ impl Jobs {
 
 fn feed(
     id: JobId,
-    mut stdin: File,
+    mut stdin: impl Write,
     input: &mpsc::Receiver<Vec<u8>>,
     platform: &Sender<FromAgent>,
 ) -> io::Result<()> {

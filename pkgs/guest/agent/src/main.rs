@@ -3,9 +3,13 @@
 mod boot;
 mod boot_log;
 mod command;
+mod ending;
+mod files;
 mod jobs;
+mod keep;
 mod kernel_log;
 mod leftovers;
+mod machine;
 mod monitor;
 mod network;
 mod phase;
@@ -13,19 +17,17 @@ mod quiet;
 mod root;
 mod usage;
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use rustix::fs::Mode;
 use rustix::system::{RebootCommand, reboot, uname};
-use rustix::time::{ClockId, clock_gettime};
-use zerosim_shared::agent::{
-    FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, RESULT_DIR, ToAgent,
-};
+use rustix::time::{ClockId, clock_settime};
+use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, ToAgent};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
 
+use crate::ending::Ending;
 use crate::kernel_log::KernelLog;
 use crate::monitor::Monitors;
 use crate::phase::Phases;
@@ -50,10 +52,6 @@ fn main() {
     }
 }
 
-fn uptime() -> Duration {
-    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
-}
-
 fn serve() -> Result<()> {
     boot::prepare()?;
     let mut port = channel::open_port(PORT).context(
@@ -68,6 +66,8 @@ fn serve() -> Result<()> {
     let ToAgent::Start(setup, job) = channel::receive(&mut port)? else {
         bail!("the platform sent no command");
     };
+    // The platform's time of day need not be the user's, who has just edited some files.
+    clock_settime(ClockId::Realtime, setup.time_of_day.try_into()?)?;
     if setup.boots_quietly {
         for piece in boot_log::end_quiet().context("cannot read the kernel's log")?.chunks(1 << 15)
         {
@@ -77,9 +77,11 @@ fn serve() -> Result<()> {
     // A kernel without `CONFIG_PRINTK` has no log to follow.
     let kernel_log = KernelLog::follow(platform.clone()).ok();
     let warn = |text: String| platform.send(&FromAgent::Warning(text));
-    if root::enter(&setup, job.cwd.as_ref())? == Root::ReadOnly {
+    let root = Arc::new(Root::enter(&setup, job.cwd.as_ref())?);
+    if root.written("/".as_ref()).is_none() {
         warn("the target's kernel lacks CONFIG_OVERLAY_FS, so your files were read-only".into())?;
     }
+    machine::prepare(&setup, &job)?;
     network::start(setup.subnet)?;
     if !quiet::await_end_of_boot() {
         warn(format!(
@@ -93,13 +95,12 @@ fn serve() -> Result<()> {
     let monitors = Monitors::start(&setup.monitors, &job, &platform);
     let phases = Phases::start(platform.clone())?;
     rustix::process::umask(Mode::from_raw_mode(setup.umask));
-    let kept: Vec<_> = setup.shares.iter().map(PathBuf::from).chain([RESULT_DIR.into()]).collect();
-    let exit = jobs::run(&job, &kept, port, &platform)?;
+    let ending = Arc::new(Ending::new(root.clone(), job.cwd.as_ref(), platform.clone()));
+    let exit = jobs::run(&job, &root, &ending, port, &platform)?;
     phases.finish()?;
     monitors.finish();
     usage.finish()?;
-    rustix::fs::sync();
+    ending.finish()?;
     kernel_log.map_or(Ok(()), |log| log.catch_up())?;
-    platform.send(&FromAgent::Uptime(uptime().as_nanos().try_into()?))?;
     Ok(platform.send(&FromAgent::Job(MAIN_JOB, FromJob::Exited(exit)))?)
 }

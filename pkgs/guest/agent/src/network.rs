@@ -3,13 +3,14 @@
 
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixDatagram;
-use std::{fs, io, mem};
+use std::{io, mem};
 
 use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketType, socket};
 
+use crate::machine;
+
 const INTERFACE: &str = "eth0";
-const RESOLVER: &str = "/etc/resolv.conf";
 /// The contents of `resolv.conf`. The QEMU on the user's machine answers at this address, whether
 /// it runs the target or its platform.
 const NAME_SERVER: &str = "nameserver 10.0.2.3\n";
@@ -20,17 +21,10 @@ pub fn start(subnet: Option<u8>) -> Result<()> {
     }
     let Some(subnet) = subnet else { return Ok(()) };
     connect(subnet).context("no network: the kernel needs CONFIG_INET and CONFIG_VIRTIO_NET")?;
-    // Replace the file, since it may be a link to a service that the target lacks. Do so only on
-    // the overlay: in a share, it is the user's real file.
-    if is_throwaway("/etc") {
-        let _ = fs::remove_file(RESOLVER);
-        fs::write(RESOLVER, NAME_SERVER).with_context(|| format!("cannot write {RESOLVER}"))?;
+    if let Err(error) = machine::replace("/etc/resolv.conf", NAME_SERVER, 0o644) {
+        eprintln!("The target has no name server: {error:#}");
     }
     Ok(())
-}
-
-fn is_throwaway(path: &str) -> bool {
-    rustix::fs::statfs(path).is_ok_and(|stat| stat.f_type == libc::OVERLAYFS_SUPER_MAGIC)
 }
 
 fn connect(subnet: u8) -> io::Result<()> {

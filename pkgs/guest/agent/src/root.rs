@@ -1,108 +1,199 @@
 //! Builds the target's root file system: the user's machine, read-only, under a throwaway overlay.
 
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, iter};
 
 use anyhow::{Context, Result};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, mount_bind, mount_move};
+use rustix::mount::{MountFlags, mount_bind, mount_bind_recursive, mount_move, mount_remount};
 use rustix::system::uname;
-use zerosim_shared::agent::{GUEST_DIR, MACHINE_TAG, RESULT_DIR, RESULT_TAG, Setup, share_tag};
+use zerosim_shared::agent::{GUEST_DIR, RESULT_DIR, Setup};
+use zerosim_shared::files::{Change, MACHINE, RESULT};
 
 use crate::boot::{KERNEL_MOUNTS, mount};
+use crate::files::{Files, Mounted};
 
 const ROOT: &str = "/new";
+const UPPER: &str = "/changes/upper";
 const KEPT_CWD: &str = "/kept/cwd";
 const KEPT_GUEST: &str = "/kept/guest";
 const KEPT_MODULES: &str = "/kept/modules";
 
-#[derive(PartialEq)]
-pub enum Root {
-    Overlay,
-    /// The root is read-only, with an empty `/run` and `/tmp`. This is for a kernel without
-    /// overlayfs, such as `defconfig`'s.
-    ReadOnly,
+pub struct Root {
+    machine: Mounted,
+    /// The overlay's upper layer, which has all that the target has written over the user's files.
+    /// With a kernel that has no overlayfs there is none, and only `/run` and `/tmp` are writable.
+    upper: Option<File>,
+    /// The result and the shares.
+    pub lasting: Vec<PathBuf>,
+}
+
+fn relative(path: &Path) -> &Path {
+    path.strip_prefix("/").unwrap_or(path)
 }
 
 fn inside(path: impl AsRef<Path>) -> PathBuf {
-    Path::new(ROOT).join(path.as_ref().strip_prefix("/").unwrap_or(path.as_ref()))
+    Path::new(ROOT).join(relative(path.as_ref()))
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 fn bind(from: &Path, to: &Path) -> Result<()> {
-    fs::create_dir_all(to).with_context(|| format!("cannot create {}", to.display()))?;
+    make_folder(to).with_context(|| format!("cannot create {}", to.display()))?;
     mount_bind(from, to).with_context(|| format!("cannot mount {}", from.display()))
 }
 
-/// Builds the root, makes it this process's root, and enters `cwd`.
-pub fn enter(setup: &Setup, cwd: &Path) -> Result<Root> {
-    let root = mount_machine()?;
-    let scratch: &[&str] = if root == Root::Overlay { &[] } else { &["/run", "/tmp"] };
+fn tmpfs(path: &Path) -> Result<()> {
+    mount("tmpfs", path, "tmpfs", MountFlags::empty(), c"")
+}
 
-    // The target's own file systems may hide these, so they are put aside first.
-    bind(&inside(&setup.guest_dir), Path::new(KEPT_GUEST))?;
-    bind(&inside(cwd), Path::new(KEPT_CWD))?;
-    if let Some(modules) = &setup.modules_dir {
-        bind(&inside(modules), Path::new(KEPT_MODULES))?;
+/// Makes a folder, even where the file system is read-only.
+fn make_folder(path: &Path) -> Result<()> {
+    match fs::create_dir_all(path) {
+        Err(error) if error.kind() == ErrorKind::ReadOnlyFilesystem => {
+            make_writable(path.ancestors().find(|folder| folder.is_dir()).unwrap_or(path))?;
+            Ok(fs::create_dir_all(path)?)
+        }
+        made => Ok(made?),
     }
-    for path in scratch {
-        mount("tmpfs", inside(path), "tmpfs", MountFlags::empty(), c"")?;
+}
+
+/// Covers a read-only folder with one that takes new entries, and that shows all the old ones.
+fn make_writable(folder: &Path) -> Result<()> {
+    let old = File::open(folder)?;
+    tmpfs(folder)?;
+    for entry in fs::read_dir(path_of(&old))?.flatten() {
+        let (from, to) = (entry.path(), folder.join(entry.file_name()));
+        match entry.file_type()? {
+            kind if kind.is_symlink() => symlink(fs::read_link(from)?, to)?,
+            kind => {
+                if kind.is_dir() { fs::create_dir(&to) } else { fs::write(&to, "") }?;
+                // Another user's file may be gone by now.
+                let _ = mount_bind_recursive(from, to);
+            }
+        }
     }
-    for (path, _) in KERNEL_MOUNTS {
-        mount_move(path, inside(path)).with_context(|| format!("cannot move {path}"))?;
+    Ok(())
+}
+
+impl Root {
+    /// Builds the root, makes it this process's root, and enters `cwd`.
+    pub fn enter(setup: &Setup, cwd: &Path) -> Result<Self> {
+        let files = Files::connect().context("there is no port for the user's files")?;
+        let machine = files.mount(MACHINE, "/lower".as_ref())?;
+        let upper = mount_overlay()?;
+        let scratch: &[&str] = if upper.is_some() { &[] } else { &["/run", "/tmp"] };
+
+        // The target's own file systems may hide these, so they are put aside first.
+        bind(&inside(&setup.guest_dir), Path::new(KEPT_GUEST))?;
+        bind(&inside(cwd), Path::new(KEPT_CWD))?;
+        if let Some(modules) = &setup.modules_dir {
+            bind(&inside(modules), Path::new(KEPT_MODULES))?;
+        }
+        scratch.iter().try_for_each(|path| tmpfs(&inside(path)))?;
+        if scratch.iter().any(|path| cwd.starts_with(path)) {
+            bind(Path::new(KEPT_CWD), &inside(cwd))?;
+        }
+        if scratch.iter().any(|path| cwd == Path::new(path)) {
+            make_writable(&inside(cwd))?;
+        }
+        bind(Path::new(KEPT_GUEST), &inside(GUEST_DIR))?;
+        if setup.modules_dir.is_some() {
+            let release = uname().release().to_string_lossy().into_owned();
+            if let Err(error) = bind(Path::new(KEPT_MODULES), &inside("/lib/modules").join(release))
+            {
+                eprintln!("modprobe will find no modules: {error:#}");
+            }
+        }
+        for (path, _) in KERNEL_MOUNTS {
+            mount_bind_recursive(path, inside(path))
+                .with_context(|| format!("cannot mount {path}"))?;
+        }
+        if cwd.starts_with("/dev/shm") {
+            bind(Path::new(KEPT_CWD), &inside(cwd))?;
+        }
+        let shares = setup.shares.iter().map(PathBuf::from);
+        let lasting: Vec<_> = iter::once(RESULT_DIR.into()).chain(shares).collect();
+        // The result comes last, as a share may be above it.
+        for (tree, path) in (RESULT..).zip(&lasting).skip(1).chain([(RESULT, &lasting[0])]) {
+            files.mount(tree, &inside(path))?;
+        }
+
+        // Move the new root over the initramfs first, since a plain chroot would forbid user
+        // namespaces.
+        env::set_current_dir(ROOT)?;
+        mount_move(".", "/")?;
+        rustix::process::chroot(".")?;
+        env::set_current_dir(cwd).with_context(|| format!("cannot enter {cwd:?}"))?;
+        Ok(Self { machine, upper, lasting })
     }
-    if scratch.iter().chain(&["/dev/shm"]).any(|path| cwd.starts_with(path)) {
-        bind(Path::new(KEPT_CWD), &inside(cwd))?;
+
+    /// Returns where the overlay keeps what has been written at `path`, if there is an overlay.
+    pub fn written(&self, path: &Path) -> Option<PathBuf> {
+        Some(path_of(self.upper.as_ref()?).join(relative(path)))
     }
-    for (index, share) in setup.shares.iter().enumerate() {
-        mount_writable(&share_tag(index), share.as_ref())?;
-    }
-    bind(Path::new(KEPT_GUEST), &inside(GUEST_DIR))?;
-    mount_writable(RESULT_TAG, RESULT_DIR.as_ref())?;
-    if setup.modules_dir.is_some() {
-        if let Err(error) = show_modules(&root) {
-            eprintln!("modprobe will find no modules: {error:#}");
+
+    /// Makes the target see the user's files as they are now.
+    pub fn refresh(&self, changes: &[Change]) {
+        for change in changes {
+            if let Change::Entry { file: Some(file), .. } = change {
+                self.detach(&Path::new("/").join(file));
+            }
+        }
+        changes.iter().for_each(|change| self.machine.invalidate(change));
+        if self.upper.is_some() {
+            // A remount drops the overlay's own names that are not in use, and nothing else.
+            let _ = mount_remount("/", MountFlags::empty(), c"");
         }
     }
 
-    // Move the new root over the initramfs first, since a plain chroot would forbid user
-    // namespaces.
-    env::set_current_dir(ROOT)?;
-    mount_move(".", "/")?;
-    rustix::process::chroot(".")?;
-    env::set_current_dir(cwd).with_context(|| format!("cannot enter {cwd:?}"))?;
-    Ok(root)
-}
-
-/// Mounts a writable 9p share. It is not cached, so that what a target has written survives if it
-/// dies.
-fn mount_writable(tag: &str, path: &Path) -> Result<()> {
-    let uncached = c"trans=virtio,version=9p2000.L,msize=512000,cache=none";
-    mount(tag, inside(path), "9p", MountFlags::empty(), uncached)
-}
-
-/// Puts the kernel's modules where modprobe looks.
-fn show_modules(root: &Root) -> Result<()> {
-    let all = inside("/lib/modules");
-    if *root == Root::ReadOnly {
-        mount("tmpfs", &all, "tmpfs", MountFlags::empty(), c"")?;
+    /// Has the overlay let go of a file's name, although a process may have the file open.
+    ///
+    /// The overlay would otherwise answer `ESTALE` for as long as that process lives. Deleting the
+    /// file is the only way to make it let go, and the whiteout that this leaves is then removed.
+    fn detach(&self, path: &Path) {
+        let is_unwritten = |upper: &PathBuf| upper.symlink_metadata().is_err();
+        let Some(upper) = self.written(path).filter(is_unwritten) else { return };
+        if is_throwaway(path) && fs::remove_file(path).is_ok() {
+            let is_whiteout =
+                upper.symlink_metadata().is_ok_and(|f| f.file_type().is_char_device());
+            let _ = is_whiteout.then(|| fs::remove_file(upper));
+        }
     }
-    bind(Path::new(KEPT_MODULES), &all.join(&*uname().release().to_string_lossy()))
+
+    /// Returns once all that has been written to the result and the shares is on the user's machine.
+    pub fn flush(&self) {
+        rustix::fs::sync();
+        // The pages of a mapping are written in the background, and this request waits behind them.
+        self.lasting.iter().for_each(|folder| drop(rustix::fs::statvfs(folder)));
+    }
 }
 
-fn mount_machine() -> Result<Root> {
-    let cached = c"trans=virtio,version=9p2000.L,msize=512000,cache=loose";
-    mount(MACHINE_TAG, "/lower", "9p", MountFlags::RDONLY, cached)
-        .context("the kernel needs CONFIG_9P_FS and CONFIG_NET_9P_VIRTIO")?;
+/// Whether a file is on the overlay, and not in a share, where it would be the user's real one.
+pub fn is_throwaway(path: &Path) -> bool {
+    let folder = path.parent().unwrap_or(path);
+    folder.canonicalize().is_ok_and(|real| real == folder)
+        && rustix::fs::statfs(folder).is_ok_and(|stat| stat.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+}
 
+/// Mounts the new root, and returns its upper layer if the kernel has overlayfs.
+fn mount_overlay() -> Result<Option<File>> {
     mount("tmpfs", "/changes", "tmpfs", MountFlags::empty(), c"mode=755")?;
-    fs::create_dir("/changes/upper")?;
+    fs::create_dir(UPPER)?;
     fs::create_dir("/changes/work")?;
-    let layers = c"lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work";
+    // Without `redirect_dir`, a folder of the user's could not be renamed.
+    let layers = c"lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on";
     match mount("overlay", ROOT, "overlay", MountFlags::empty(), layers) {
         Err(error) if error.downcast_ref() == Some(&Errno::NODEV) => {
             mount_move("/lower", ROOT)?;
-            Ok(Root::ReadOnly)
+            Ok(None)
         }
-        result => result.map(|()| Root::Overlay),
+        result => result.and_then(|()| Ok(Some(File::open(UPPER)?))),
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use rustix::time::{ClockId, clock_gettime};
 use zerosim_shared::agent::FromAgent;
 use zerosim_shared::channel::Sender;
 use zerosim_shared::procfs::Counters;
@@ -68,6 +69,10 @@ impl Usage {
             then = now;
         }
     }
+}
+
+pub fn uptime() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
 /// Returns the idle time since boot, summed over all vCPUs.

@@ -1,4 +1,4 @@
-//! Opens a declared target's unit just as far as its `share` and `network` need.
+//! Opens a declared target's unit just as far as its `share`, `network` and `forward` need.
 //!
 //! `zerosim-target@.service` has no network, and can write only to its own folders. A target that
 //! asks for more gets a drop-in under `/run`, which is made again at each boot.
@@ -30,6 +30,8 @@ fn drop_in(spec: &RunSpec) -> String {
     }
     if spec.network {
         unit += "Wants=network-online.target\nAfter=network-online.target\n";
+    }
+    if spec.network || !spec.forward.is_empty() {
         service += "PrivateNetwork=no\n";
     }
     if service.is_empty() { service } else { format!("[Unit]\n{unit}[Service]\n{service}") }
@@ -79,6 +81,7 @@ mod tests {
         let of = |args: &[&str]| drop_in(&RunSpec::parse_from([&["run"], args].concat()));
         assert_eq!(of(&[]), "");
         assert!(of(&["--network"]).ends_with("[Service]\nPrivateNetwork=no\n"));
+        assert!(of(&["--forward=80"]).ends_with("[Unit]\n[Service]\nPrivateNetwork=no\n"));
         let lines = of(&["--share", r#"/a %i" /\"#]);
         assert_eq!(lines.lines().last(), Some(r#"ReadWritePaths="-/a %%i\" /\\""#));
     }

@@ -14,7 +14,7 @@ use zerosim_shared::channel::Sender;
 use zerosim_shared::monitor::{Monitor, Source};
 
 use self::table::Table;
-use crate::uptime;
+use crate::usage::uptime;
 
 /// The longest that samples are held back to share one write. A write costs the target far more
 /// than a sample.

@@ -1,18 +1,21 @@
 //! The messages between a run and its session on the platform. Both are of the same build.
 
 use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 use zerosim_shared::agent::{Exit, FromAgent, JobId, ToAgent, ToJob};
 
 use crate::budget::{Gauge, Standing};
 use crate::clock::{Calibration, Reading};
-use crate::settings::{Swap, Target, View};
+use crate::settings::{Swap, Target};
 use crate::slow::memory::Charged;
 use crate::swap::Summary;
 
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    /// Starts a target. This and the next three are the possible answers to [`Event::Ready`].
-    Run(Box<Target>, View),
+    /// Starts a target. This and the next four are the possible answers to [`Event::Ready`].
+    Run(Box<Target>),
+    /// A piece of a file that the target boots from. All of them come before `Run`.
+    Load(BootFile, #[serde(with = "serde_bytes")] Vec<u8>),
     /// Grows the platform's swap, after its disk has been enlarged.
     Grow(Swap),
     /// Measures what exits leak on this platform.
@@ -22,8 +25,52 @@ pub enum Control {
     Agent(ToAgent),
     /// Bytes from a debugger. An empty message means that the debugger has left.
     Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// Presses this magic SysRq key on the target's console.
+    Sysrq(u8),
+    /// The answer to [`Event::Files`] or [`Event::Disk`]: what was read, or an `errno`.
+    Answer(Asker, Result<ByteBuf, i32>),
+    /// The run has dealt with this many more bytes of events. See [`MAX_BACKLOG`].
+    Taken(usize),
+    Space(Space),
     Resume,
     Stop,
+}
+
+/// The most bytes of events that a session sends before the run has dealt with them. It does not
+/// count [`Event::Files`] and [`Event::Disk`], so a target keeps its files while nobody reads its
+/// output.
+pub const MAX_BACKLOG: usize = 4 << 20;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum BootFile {
+    Kernel,
+    Initramfs,
+}
+
+/// Who waits for an answer from the user's machine. Each has one request on its way at most.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Asker {
+    Files,
+    Disk,
+}
+
+/// A request to the scratch disk.
+#[derive(Serialize, Deserialize)]
+pub enum DiskRequest {
+    Read { offset: u64, length: u32 },
+    Write { offset: u64, data: ByteBuf },
+    Discard { offset: u64, length: u32 },
+}
+
+/// The most bytes that one [`DiskRequest`] reads or writes.
+pub const MAX_DISK_TRANSFER: u32 = 1 << 20;
+
+/// The state of the file systems that a run writes to on the user's machine, for the guard.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Space {
+    pub gauges: Vec<Gauge>,
+    /// What the target has written to its result, its shares and its scratch disk.
+    pub written_bytes: u64,
 }
 
 impl Control {
@@ -38,6 +85,9 @@ pub enum Event {
     Console(#[serde(with = "serde_bytes")] Vec<u8>),
     Agent(FromAgent),
     Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// A request of the target's to the server of the user's files, which the platform only carries.
+    Files(#[serde(with = "serde_bytes")] Vec<u8>),
+    Disk(DiskRequest),
     Sample(Sample),
     Calibrated(Calibration),
     Ended(Ending),

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -92,13 +91,10 @@ pub struct Target {
     pub kernel: Kernel,
     /// Whether the console gets only warnings during the boot, and the rest of the log afterwards.
     pub boots_quietly: bool,
-    pub agent: OsString,
     pub append: String,
     pub scratch_disk: Option<u64>,
     pub slow_disk: Option<SlowDisk>,
     pub slow_memory: Option<SlowMemory>,
-    /// The folders that the target can write to. A folder comes before any that are inside it.
-    pub shares: Vec<OsString>,
     /// The N of the target's network, 10.0.N.0/24, or `None` if it has no network.
     pub subnet: Option<u8>,
     pub cpu_features: Vec<String>,
@@ -169,66 +165,4 @@ pub struct Swap {
     pub disk: u64,
     /// The thin volume's size. Pages in zswap take slots here, but none of the disk.
     pub volume: u64,
-}
-
-/// Translates paths on the user's machine to the paths at which a platform sees the same files.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct View {
-    machine: OsString,
-    /// A folder of the user's machine, and where the platform can write to it.
-    writable: (OsString, OsString),
-    result: OsString,
-    backing: Option<OsString>,
-}
-
-impl View {
-    /// Where an embedded platform mounts the user's files. These must match its mount units.
-    const CACHED: &str = "/run/zerosim/machine";
-    const WRITABLE: &str = "/run/zerosim/writable";
-
-    pub fn new(platform: &Platform, target: &Target, result: &Path) -> Self {
-        let (machine, shared, seen_at) = match platform {
-            Platform { swap: None, .. } => ("/", Path::new("/"), "/"),
-            // A lasting platform must not cache the user's files, since they change between runs.
-            Platform { name: Some(_), .. } => (Self::WRITABLE, Path::new("/"), Self::WRITABLE),
-            _ if target.shares.is_empty() => (Self::CACHED, result, Self::WRITABLE),
-            _ => (Self::CACHED, Path::new("/"), Self::WRITABLE),
-        };
-        Self {
-            machine: machine.into(),
-            writable: (shared.into(), seen_at.into()),
-            result: result.into(),
-            backing: platform.backing.clone(),
-        }
-    }
-
-    /// The folder that an embedded platform has to be given for writing.
-    pub fn shared(&self) -> &Path {
-        self.writable.0.as_ref()
-    }
-
-    pub fn readable(&self, path: impl AsRef<Path>) -> PathBuf {
-        rebase(path.as_ref(), "/".as_ref(), self.machine.as_ref())
-    }
-
-    pub fn writable(&self, path: impl AsRef<Path>) -> PathBuf {
-        rebase(path.as_ref(), self.shared(), self.writable.1.as_ref())
-    }
-
-    pub fn result(&self) -> PathBuf {
-        self.writable(&self.result)
-    }
-
-    /// Returns the folder in the result that the target can write to.
-    pub fn outbox(&self) -> PathBuf {
-        self.result().join(OUTBOX)
-    }
-
-    pub fn backing(&self) -> Option<PathBuf> {
-        self.backing.as_ref().map(|folder| self.readable(folder))
-    }
-}
-
-fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
-    to.components().chain(path.strip_prefix(from).unwrap_or(path).components()).collect()
 }

@@ -2,20 +2,20 @@
 //! explains why one has died.
 
 use std::fs::File;
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use tempfile::TempDir;
+use anyhow::Context;
 use zerosim_model::settings::{Platform, Swap};
 use zerosim_platform::qemu_args::platform::{DISK_FD, LOG_FD, SOCKET_FD, command_line};
+use zerosim_sys::confine::{self, Needs};
 use zerosim_sys::install::{Install, InstallError};
-use zerosim_sys::machine;
-use zerosim_sys::qemu::{self, CommandLine};
 use zerosim_sys::tool::signal_name;
+use zerosim_sys::{machine, qemu};
 
 use crate::console::{PANIC, after};
 
@@ -54,35 +54,36 @@ impl Parts {
         Ok(Self { platform: platform.clone(), swap, install, disk })
     }
 
-    pub fn command_line(&self, shared: &Path, network: bool) -> Result<CommandLine, InstallError> {
-        command_line(&self.platform, self.swap, &self.install, shared, network)
-    }
-
-    /// Creates a temporary folder to share and a log, for a platform that has no result to keep
-    /// them in.
-    pub fn scratch_files(&self) -> Result<(TempDir, File), BootError> {
+    /// Creates a log, for a platform that has no result to keep one in.
+    pub fn scratch_log(&self) -> Result<File, BootError> {
         let folder = machine::scratch_dir();
-        let make = || Ok((tempfile::tempdir_in(&folder)?, tempfile::tempfile_in(&folder)?));
-        make().map_err(|error| BootError::NoScratch(folder, error))
+        tempfile::tempfile_in(&folder).map_err(|error| BootError::NoScratch(folder, error))
     }
 
-    /// Passes the socket, log, disk and lock to QEMU's command, and confines it to the chosen
-    /// cores.
-    pub fn hand_over(
+    /// Builds the command that starts QEMU, with its socket, log and disk, and access to nothing
+    /// else. With a `lock`, the platform is a lasting one, and QEMU outlives us.
+    pub fn into_command(
         self,
-        command: &mut Command,
+        network: bool,
         socket: OwnedFd,
         log: &File,
         lock: Option<File>,
-    ) -> io::Result<()> {
+    ) -> anyhow::Result<Command> {
+        let Self { platform, install, .. } = &self;
+        let line = command_line(platform, self.swap, install, network)?;
+        let mut command = if lock.is_some() { line.lasting_command() } else { line.command() };
+        let mut reads = vec![install.platform_kernel()?, install.platform_root()?];
+        reads.extend(install.platform_initrd());
+        let needs = Needs { reads, writes: vec![log.as_fd(), self.disk.as_fd()], network };
+        confine::qemu(&mut command, &needs).context("cannot confine QEMU")?;
         if let Some(cpus) = self.platform.cores.and_then(|cores| cores.confined_to) {
-            cpus.confine(command);
+            cpus.confine(&mut command);
         }
         let fds =
             [(SOCKET_FD, socket), (LOG_FD, log.try_clone()?.into()), (DISK_FD, self.disk.into())];
         let lock = lock.map(|lock| (LOCK_FD, lock.into()));
         qemu::pass_fds(command.stderr(log.try_clone()?), fds.into_iter().chain(lock));
-        Ok(())
+        Ok(command)
     }
 }
 

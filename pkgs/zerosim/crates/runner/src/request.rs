@@ -16,16 +16,21 @@ pub enum Request {
     Exec(Command),
     /// Attaches a debugger. Once that is granted, the socket carries gdb's remote protocol.
     Gdb,
+    Sysrq(u8),
 }
 
 /// A command to run in a target. It gets the environment that the target was started with, and not
 /// the caller's, since the run may be another user's.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Command {
     pub argv: Vec<OsString>,
     pub cwd: OsString,
     pub terminal: Option<TerminalSize>,
     pub term: Option<OsString>,
+    pub merges_output: bool,
+    /// Whether to run it as root even if the target's command runs as the user.
+    pub as_root: bool,
 }
 
 #[derive(Serialize, Deserialize)]

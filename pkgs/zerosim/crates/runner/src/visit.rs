@@ -7,7 +7,6 @@ use std::process::Child;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use tempfile::TempDir;
 use zerosim_model::protocol::{Control, Ending, Event, Facts};
 use zerosim_model::settings::Platform;
 use zerosim_shared::channel::{self, Sender};
@@ -23,7 +22,6 @@ pub struct Visit {
     qemu: Child,
     log: File,
     patience: Duration,
-    _shared: TempDir,
 }
 
 impl Visit {
@@ -31,18 +29,17 @@ impl Visit {
     pub fn start(platform: &Platform, patience: Duration) -> Result<Self> {
         let swap = platform.swap.context("the platform is not an embedded one")?;
         let parts = Parts::gather(platform, swap, Install::locate()?)?;
-        let (shared, log) = parts.scratch_files()?;
+        let log = parts.scratch_log()?;
         let (session, far_end) = UnixStream::pair()?;
         session.set_read_timeout(Some(patience))?;
-        let mut command = parts.command_line(shared.path(), false)?.command();
-        parts.hand_over(&mut command, far_end.into(), &log, None)?;
+        let mut command = parts.into_command(false, far_end.into(), &log, None)?;
         let qemu = command.spawn().context("cannot start QEMU")?;
         // The command holds a copy of the far end, which would keep us from noticing that QEMU has
         // ended.
         drop(command);
 
         let facts = Facts::default();
-        let mut visit = Self { facts, session, qemu, log, patience, _shared: shared };
+        let mut visit = Self { facts, session, qemu, log, patience };
         let Event::Ready(facts) = visit.receive("the platform did not start")? else {
             bail!("the platform spoke out of turn");
         };

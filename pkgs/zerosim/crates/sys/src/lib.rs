@@ -1,6 +1,7 @@
 //! Access to this machine and to the other programs on it. Nothing here knows what a run is.
 
 pub mod appliance;
+pub mod confine;
 pub mod cores;
 pub mod cpus;
 pub mod files;

@@ -16,15 +16,22 @@ use crate::install::{Install, InstallError};
 use crate::tool::call;
 
 const PROGRAM: &str = "qemu-system-x86_64";
+/// The id of a machine's network.
+pub const NETWORK: &str = "net";
 
 /// Finds the QEMU to run: the one in `$ZEROSIM_QEMU`, or else the one installed with 0sim, or else
 /// the one on `PATH`.
 pub fn locate() -> Result<PathBuf, InstallError> {
-    if let Some(named) = std::env::var_os("ZEROSIM_QEMU").filter(|named| !named.is_empty()) {
+    if let Some(named) = named() {
         return which::which(&named).map_err(|_| InstallError::NamedQemu(named.into()));
     }
     let own = Install::locate().ok().and_then(|install| install.qemu());
     own.or_else(|| which::which(PROGRAM).ok()).ok_or(InstallError::NoQemu)
+}
+
+/// The QEMU that the user has named, if any.
+pub fn named() -> Option<OsString> {
+    std::env::var_os("ZEROSIM_QEMU").filter(|named| !named.is_empty())
 }
 
 /// QEMU's major and minor version numbers.
@@ -43,9 +50,12 @@ pub struct CommandLine(Vec<OsString>);
 
 impl CommandLine {
     /// Starts the command line of a machine that has no devices, and ends instead of rebooting.
+    /// Its QEMU can neither start a program nor gain privileges.
     pub fn bare() -> Self {
         let args = ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"];
-        Self(args.map(OsString::from).into())
+        let mut line = Self(args.map(OsString::from).into());
+        line.option("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+        line
     }
 
     pub fn option(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
@@ -63,11 +73,16 @@ impl CommandLine {
         )
     }
 
-    /// Adds a virtio-serial port whose other end is a socket that QEMU inherits.
-    pub fn port(&mut self, name: &str, fd: RawFd) -> &mut Self {
-        self.option("-chardev", format!("socket,id=port,fd={fd}"))
-            .option("-device", "virtio-serial-pci,max_ports=2")
-            .option("-device", format!("virtserialport,chardev=port,name={name}"))
+    /// Adds virtio-serial ports, each with a name and the socket of its other end, which QEMU
+    /// inherits.
+    pub fn ports(&mut self, ports: &[(&str, RawFd)]) -> &mut Self {
+        // Port 0 is kept for a console.
+        self.option("-device", format!("virtio-serial-pci,max_ports={}", ports.len() + 1));
+        for (name, fd) in ports {
+            self.option("-chardev", format!("socket,id={name},fd={fd}"))
+                .option("-device", format!("virtserialport,chardev={name},name={name}"));
+        }
+        self
     }
 
     /// Adds a character device that takes connections on a listening socket that QEMU inherits.
@@ -77,18 +92,8 @@ impl CommandLine {
 
     /// Adds a user-mode network, 10.0.`subnet`.0/24, which takes no connection from outside.
     pub fn network(&mut self, subnet: u8) -> &mut Self {
-        self.option("-netdev", format!("user,id=net,net=10.0.{subnet}.0/24,ipv6=off"))
-            .option("-device", "virtio-net-pci,netdev=net,romfile=")
-    }
-
-    /// Shares a folder with the guest over 9p. Files keep their owners, and the guest has the
-    /// rights of QEMU's user.
-    pub fn share(&mut self, tag: &str, path: &Path, writable: bool) -> &mut Self {
-        let readonly = if writable { "off" } else { "on" };
-        let settings =
-            format!("local,id={tag},security_model=none,multidevs=remap,readonly={readonly},path=");
-        self.option_with_path("-fsdev", &settings, path)
-            .option("-device", format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"))
+        self.option("-netdev", format!("user,id={NETWORK},net=10.0.{subnet}.0/24,ipv6=off"))
+            .option("-device", format!("virtio-net-pci,netdev={NETWORK},romfile="))
     }
 
     pub fn to_shell(&self) -> String {
@@ -139,8 +144,8 @@ mod tests {
     #[test]
     fn a_path_cannot_add_a_setting() {
         let mut line = CommandLine::bare();
-        line.option_with_path("-fsdev", "path=", Path::new("/a b,readonly=off"));
-        assert_eq!(line.0.last().unwrap(), "path=/a b,,readonly=off");
-        assert!(line.to_shell().ends_with(" -fsdev 'path=/a b,,readonly=off'"));
+        line.option_with_path("-drive", "file=", Path::new("/a b,readonly=off"));
+        assert_eq!(line.0.last().unwrap(), "file=/a b,,readonly=off");
+        assert!(line.to_shell().ends_with(" -drive 'file=/a b,,readonly=off'"));
     }
 }

@@ -39,3 +39,11 @@ impl Drop for RawMode {
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }
+
+/// If standard output and standard error are one file, as after `2>&1`, returns its type.
+pub fn shared_output() -> Option<rustix::fs::FileType> {
+    let (out, error) =
+        (rustix::fs::fstat(io::stdout()).ok()?, rustix::fs::fstat(io::stderr()).ok()?);
+    let is_shared = (out.st_dev, out.st_ino) == (error.st_dev, error.st_ino);
+    is_shared.then(|| rustix::fs::FileType::from_raw_mode(out.st_mode))
+}

@@ -5,6 +5,7 @@ pub mod kernel_events;
 pub mod metrics;
 
 use serde::{Deserialize, Serialize};
+use zerosim_shared::agent::KeptFiles;
 use zerosim_sys::cores::Cores;
 
 use self::clock::ClockRecord;
@@ -18,6 +19,8 @@ use crate::slow::memory::Charged;
 pub const FORMAT: u32 = 1;
 pub const CONSOLE_LOG: &str = "console.log";
 pub const PLATFORM_LOG: &str = "platform.log";
+/// Where each vCPU was when the run timed out.
+pub const STACKS: &str = "stacks.txt";
 pub const RESULT_JSON: &str = "result.json";
 /// The file behind the target's scratch disk. It exists only while the target lives.
 pub const SCRATCH_DISK: &str = ".scratch-disk";
@@ -60,6 +63,7 @@ pub struct Record {
     pub memory: MemoryRecord,
     pub slow_memory: Option<SlowMemoryRecord>,
     pub slow_disk: Option<SlowDiskRecord>,
+    pub kept_files: Option<KeptFiles>,
     pub warnings: Vec<String>,
     pub spec: StoredSpec,
     pub digests: Digests,

@@ -24,7 +24,7 @@ use zerosim_sys::cpus::Cpus;
 pub use self::platform::{DEFAULT_PLATFORM, EngineChoice, PlatformSpec};
 pub use self::policies::PolicySpec;
 use self::stored::as_typed;
-pub use self::values::{CpuFeature, name, timeout};
+pub use self::values::{CpuFeature, Forward, name, timeout};
 use self::values::{drift, workload};
 use crate::result::StoredSpec;
 use crate::settings::{Clock, Idle};
@@ -73,11 +73,18 @@ pub struct RunSpec {
     /// Let it make connections; this machine is 10.0.2.2 there
     #[arg(long)]
     pub network: bool,
+    /// Let clients on this machine reach a TCP port of the target, through 127.0.0.1
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_delimiter = ',')]
+    #[serde(serialize_with = "as_typed")]
+    pub forward: Vec<Forward>,
+    /// Run the command as you, and not as root
+    #[arg(long)]
+    pub user: bool,
     /// Keep its QEMU on these CPUs, such as 2,4-7 (host engine)
     #[arg(long, value_name = "LIST")]
     #[serde(serialize_with = "as_typed")]
     pub pin: Option<Cpus>,
-    /// A bzImage, a built kernel tree or a Debian kernel package [default: a stock kernel]
+    /// A bzImage, a built kernel tree, or a kernel package, packed or unpacked [default: a stock kernel]
     #[arg(long, value_name = "PATH")]
     #[serde(serialize_with = "as_typed")]
     pub kernel: Option<PathBuf>,

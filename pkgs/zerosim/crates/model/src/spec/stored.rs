@@ -14,7 +14,7 @@ use zerosim_shared::size::Size;
 use zerosim_shared::workload::Workload;
 use zerosim_sys::cpus::Cpus;
 
-use super::values::CpuFeature;
+use super::values::{CpuFeature, Forward};
 use crate::slow::counter::Counter;
 use crate::slow::disk::SlowDisk;
 use crate::slow::memory::MemorySpec;
@@ -56,6 +56,7 @@ spellings! {
     CpuFeature => ToString::to_string,
     Cpus => ToString::to_string,
     Duration => |time| duration::show(*time).to_string(),
+    Forward => ToString::to_string,
     MemorySpec => ToString::to_string,
     Monitor => ToString::to_string,
     OsString => |word| word.to_string_lossy().into(),
@@ -93,7 +94,8 @@ mod tests {
         let first = spec(
             "-m 1.5t --scratch-disk 1024M --slow-disk Latency=0.1MS,bandwidth=1G/s --timeout 90 \
              --slow-memory size=1g,read=1us,dram=80ns --slow-event misses=r0x20D1,hits=kvm:kvm_exit \
-             --monitor PSI:1.5s --cpu-features +AVX2,-x2apic --fail-if n>1 --thp never --pin 1,2,3",
+             --monitor PSI:1.5s --cpu-features +AVX2,-x2apic --fail-if n>1 --thp never --pin 1,2,3 \
+             --forward 80,8080:81",
         );
         assert_eq!((&first["memory"], &first["timeout"]), (&json!("1536G"), &json!("1m 30s")));
         let words = first.iter().flat_map(|(name, value)| {

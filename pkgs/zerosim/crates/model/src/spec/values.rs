@@ -1,6 +1,7 @@
 //! Parsers for the values of options.
 
 use std::fmt;
+use std::num::NonZeroU16;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -71,6 +72,32 @@ impl fmt::Display for CpuFeature {
     }
 }
 
+/// A TCP port of the target, and the port of this machine's loopback interface that leads to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forward {
+    pub host_port: u16,
+    pub port: u16,
+}
+
+impl FromStr for Forward {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let number = |text: &str| text.trim().parse().map(NonZeroU16::get);
+        let (host_port, port) = text.split_once(':').unwrap_or((text, text));
+        match (number(host_port), number(port)) {
+            (Ok(host_port), Ok(port)) => Ok(Self { host_port, port }),
+            _ => Err("expected PORT or HOST_PORT:PORT, each from 1 to 65535"),
+        }
+    }
+}
+
+impl fmt::Display for Forward {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.host_port, self.port)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,6 +119,15 @@ mod tests {
         }
         for text in ["100", "9us", "1001ms", "0", "-1ms", ""] {
             assert!(drift(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_forward_has_one_port_or_two_and_no_address() {
+        assert_eq!("80".parse(), Ok(Forward { host_port: 80, port: 80 }));
+        assert_eq!(" 8080 : 80".parse(), Ok(Forward { host_port: 8080, port: 80 }));
+        for text in ["0", "65536", "80:", "0.0.0.0:80", "1:2:3", "http", ""] {
+            assert!(text.parse::<Forward>().is_err(), "{text}");
         }
     }
 

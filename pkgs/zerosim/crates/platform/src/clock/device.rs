@@ -20,6 +20,7 @@ const KVM_VTIME_CREATE: Ioctl = _IOW::<Config>(KVMIO, 0x30);
 const KVM_VTIME_BIND: Ioctl = _IO(KVMIO, 0x31);
 const KVM_VTIME_GET_STATUS: Ioctl = _IOR::<Status>(KVMIO, 0x32);
 const KVM_VTIME_SET_IDLE: Ioctl = _IO(KVMIO, 0x33);
+const KVM_VTIME_SET_BUSY: Ioctl = _IO(KVMIO, 0x37);
 const KVM_VTIME_ORDER_READS: u32 = 1;
 
 #[repr(C)]
@@ -83,8 +84,8 @@ impl VirtualClock {
             .context(OUTDATED)?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         let clock = Self(unsafe { OwnedFd::from_raw_fd(fd) });
-        // Detect an older kernel now: the number of this ioctl changes with the size of `Status`.
-        clock.status().context(OUTDATED)?;
+        // Detect an older kernel now, by the newest ioctl.
+        clock.set_busy(false).context(OUTDATED)?;
         Ok(clock)
     }
 
@@ -104,6 +105,12 @@ impl VirtualClock {
         let policy = u64::from(idle == Idle::Skip);
         // SAFETY: the call takes no pointer.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_IDLE, policy) }).map(drop)
+    }
+
+    pub fn set_busy(&self, is_busy: bool) -> io::Result<()> {
+        let value = u64::from(is_busy);
+        // SAFETY: the call takes no pointer.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_BUSY, value) }).map(drop)
     }
 
     pub fn status(&self) -> io::Result<Status> {

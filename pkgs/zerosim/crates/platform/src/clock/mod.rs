@@ -8,11 +8,13 @@ mod steal;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use zerosim_model::clock::Reading;
 use zerosim_model::settings::{Idle, Target};
 use zerosim_shared::agent::Stage;
+use zerosim_sys::sync::lock;
 
 use self::device::{Credit, Reads, VirtualClock};
 use self::steal::Ticks;
@@ -23,6 +25,8 @@ pub struct TargetClock {
     credit_cycles: u64,
     leak_cycles: Option<u64>,
     ticks_at_start: Ticks,
+    /// How many calls of [`Self::hold`] are under way.
+    holds: Mutex<u32>,
 }
 
 impl AsFd for TargetClock {
@@ -45,6 +49,7 @@ impl TargetClock {
             credit_cycles: credit.cycles,
             leak_cycles: glance.map(|glance| glance.leak_cycles),
             ticks_at_start: Ticks::read(),
+            holds: Mutex::new(0),
         })
     }
 
@@ -57,6 +62,18 @@ impl TargetClock {
             }
             _ => Idle::Paced,
         })
+    }
+
+    /// Calls `wait`. Meanwhile no time passes in the target if it is idle.
+    pub fn hold<T>(&self, wait: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let count = |change| {
+            let mut holds = lock(&self.holds);
+            *holds = holds.saturating_add_signed(change);
+            self.clock.set_busy(*holds > 0)
+        };
+        count(1)?;
+        let waited = wait();
+        count(-1).and(waited)
     }
 
     pub fn read(&self) -> io::Result<Reading> {

@@ -1,10 +1,8 @@
 //! Builds the command line of the QEMU that runs an embedded platform.
 
 use std::os::fd::RawFd;
-use std::path::Path;
 
 use zerosim_model::settings::{Engine, Platform, Swap};
-use zerosim_shared::agent::MACHINE_TAG;
 use zerosim_sys::install::{Install, InstallError};
 use zerosim_sys::qemu::CommandLine;
 
@@ -23,13 +21,12 @@ pub const PORTS: usize = 32;
 
 const KERNEL_PARAMS: &str = include_str!("../../../../tuning/kernel-params");
 
-/// Builds the command line. The platform can write to the folder `shared` and to no other. A
-/// lasting platform always has a network, as a later target may need it.
+/// Builds the command line. A lasting platform always has a network card, as a later target may
+/// need it. Its cable is plugged in only while one does.
 pub fn command_line(
     platform: &Platform,
     swap: Swap,
     install: &Install,
-    shared: &Path,
     network: bool,
 ) -> Result<CommandLine, InstallError> {
     let network = network || platform.name.is_some();
@@ -62,9 +59,7 @@ pub fn command_line(
             &install.platform_root()?,
         )
         .option("-drive", disk)
-        .option("-device", "virtio-rng-pci")
-        .share(MACHINE_TAG, Path::new("/"), false)
-        .share("writable", shared, true);
+        .option("-device", "virtio-rng-pci");
     if let Some(initrd) = install.platform_initrd() {
         qemu.option("-initrd", initrd);
     }
@@ -73,7 +68,7 @@ pub fn command_line(
             .listener("qmp", SOCKET_FD)
             .option("-mon", "chardev=qmp,mode=control");
     } else {
-        qemu.port("zerosim.session", SOCKET_FD);
+        qemu.ports(&[("zerosim.session", SOCKET_FD)]);
     }
     if network {
         qemu.network(OUTER_SUBNET);
@@ -100,6 +95,8 @@ fn kernel_params(platform: &Platform, swap: Swap, network: bool) -> String {
     }
     if network {
         params += &format!(" ip=10.0.{0}.15::10.0.{0}.2:255.255.255.0::eth0:off", OUTER_SUBNET);
+        // The cable may be unplugged.
+        params += " carrier_timeout=0";
     }
     if platform.engine.is_emulated() {
         // An emulator does not speculate, and has one TSC for all its CPUs. But it is often late,

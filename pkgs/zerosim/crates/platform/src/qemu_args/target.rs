@@ -2,8 +2,9 @@
 
 use std::os::fd::RawFd;
 
-use zerosim_model::settings::{Target, View, WIDE_ADDRESS_BITS};
-use zerosim_shared::agent::{MACHINE_TAG, PORT, QUIET_LOGLEVEL, RESULT_TAG, share_tag};
+use zerosim_model::settings::{Target, WIDE_ADDRESS_BITS};
+use zerosim_shared::agent::{self, QUIET_LOGLEVEL};
+use zerosim_shared::files;
 use zerosim_sys::qemu::CommandLine;
 
 use super::{ICOUNT, MACHINE, emulated_cpu, numa};
@@ -13,6 +14,11 @@ pub const CONSOLE_FD: RawFd = 101;
 pub const INITRAMFS_FD: RawFd = 102;
 pub const GDB_FD: RawFd = 103;
 pub const DISK_FD: RawFd = 104;
+pub const FILES_FD: RawFd = 105;
+pub const KERNEL_FD: RawFd = 106;
+
+/// What makes QEMU send a break on the console, after which Linux takes a byte for a SysRq key.
+pub const BREAK: &[u8] = b"\x01b";
 
 /// The most vCPUs without an IOMMU. More need APIC IDs of over 8 bits, which an interrupt can only
 /// carry through one.
@@ -31,10 +37,10 @@ const CPU: [&str; 4] = [
 /// The kernel parameters of every target. They make the TSC the only clock, and make a panic end
 /// QEMU. Without `nopvspin`, a kernel that finds KVM but no PV unhalt falls back from queued
 /// spinlocks to test-and-set.
-const KERNEL_PARAMS: &str =
-    "console=ttyS0 earlyprintk=ttyS0 panic=-1 tsc=reliable clocksource=tsc pmtmr=0 nopvspin";
+const KERNEL_PARAMS: &str = "console=ttyS0 earlyprintk=ttyS0 panic=-1 tsc=reliable \
+    clocksource=tsc pmtmr=0 nopvspin sysrq_always_enabled";
 
-pub fn command_line(target: &Target, view: &View) -> CommandLine {
+pub fn command_line(target: &Target) -> CommandLine {
     let mut qemu = CommandLine::bare();
     let cpu = if target.ground_truth {
         qemu.option("-accel", "tcg").option("-icount", ICOUNT);
@@ -70,30 +76,23 @@ pub fn command_line(target: &Target, view: &View) -> CommandLine {
     }
     numa::add(&mut qemu, target);
     qemu.option("-cpu", [&[cpu], &target.cpu_features[..]].concat().join(","))
-        .option("-kernel", view.readable(&target.kernel.image))
+        .option("-kernel", format!("/dev/fd/{KERNEL_FD}"))
         .option("-initrd", format!("/dev/fd/{INITRAMFS_FD}"))
         .option("-append", format!("{params} {}", target.append).trim_end())
-        .option("-chardev", format!("socket,id=console,fd={CONSOLE_FD}"))
+        .option("-chardev", format!("socket,id=console,fd={CONSOLE_FD},mux=on"))
         .option("-serial", "chardev:console")
         .listener("debugger", GDB_FD)
         .option("-gdb", "chardev:debugger")
-        .port(PORT, PORT_FD)
-        .share(MACHINE_TAG, &view.readable("/"), false)
-        .share(RESULT_TAG, &view.outbox(), true);
-    for (index, folder) in target.shares.iter().enumerate() {
-        qemu.share(&share_tag(index), &view.writable(folder), true);
-    }
-    if target.slow_disk.is_some() {
-        // Without an ioeventfd, a request is an exit at which the clock can wait for us.
+        .ports(&[(agent::PORT, PORT_FD), (files::PORT, FILES_FD)]);
+    if target.scratch_disk.is_some() {
         let disk = format!("nbd,node-name=disk,discard=unmap,server.type=fd,server.str={DISK_FD}");
-        let device = "virtio-blk-pci,drive=disk,ioeventfd=off,request-merging=off,werror=report";
+        // Without `werror=report`, QEMU would pause silently when the disk's file system is full.
+        let mut device = "virtio-blk-pci,drive=disk,werror=report".to_owned();
+        if target.slow_disk.is_some() {
+            // Without an ioeventfd, a request is an exit at which the clock can wait for us.
+            device += ",ioeventfd=off,request-merging=off";
+        }
         qemu.option("-blockdev", disk).option("-device", device);
-    } else if target.scratch_disk.is_some() {
-        // Nothing on the disk outlives the run, so it is never flushed. Without `werror=report`,
-        // QEMU would pause silently when the disk's file system is full.
-        let disk = "if=virtio,format=raw,cache=unsafe,discard=unmap,werror=report,\
-                    auto-read-only=off,file.locking=off,file.filename=/dev/fdset/0";
-        qemu.option("-add-fd", format!("fd={DISK_FD},set=0")).option("-drive", disk);
     }
     if let Some(subnet) = target.subnet {
         qemu.network(subnet);

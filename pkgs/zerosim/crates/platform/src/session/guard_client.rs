@@ -1,20 +1,16 @@
 //! Reports a target to the guard, and reconnects whenever the guard is restarted.
 
-use std::fs::File;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
-use zerosim_model::budget::{Budget, Standing};
-use zerosim_model::settings::{Target, View};
-use zerosim_shared::procfs::Counters;
+use zerosim_model::budget::Standing;
+use zerosim_model::protocol::Space;
 use zerosim_sys::sync::lock;
 use zerosim_sys::wire;
 
-use crate::budget;
 use crate::guard::{Report, SOCKET};
 
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -22,27 +18,28 @@ const INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct GuardClient {
     output_bytes: AtomicU64,
+    space: Mutex<Space>,
     resumes_asked: AtomicU32,
     /// The guard's last answer, and how many requests to resume it had heard by then.
     heard: Mutex<(Option<Standing>, u32)>,
 }
 
 impl GuardClient {
-    /// Starts reporting, until the client is dropped. The reports come from a separate thread, as
-    /// measuring a file system may stall.
-    pub fn start(qemu: u32, target: &Target, view: &View) -> Arc<Self> {
+    /// Starts reporting, until the client is dropped.
+    pub fn start(qemu: u32, name: &str) -> Arc<Self> {
         let client = Arc::new(Self::default());
-        let backing = view.backing().map(|folder| (Budget::Backing, folder));
-        let folders: Vec<_> =
-            [(Budget::Results, view.result())].into_iter().chain(backing).collect();
-        let report = Report { qemu, name: target.name.clone(), ..Report::default() };
+        let report = Report { qemu, name: name.into(), ..Report::default() };
         let weak = Arc::downgrade(&client);
-        thread::spawn(move || keep_reporting(&weak, report, &folders));
+        thread::spawn(move || keep_reporting(&weak, report));
         client
     }
 
     pub fn count_output(&self, bytes: usize) {
         self.output_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
+    }
+
+    pub fn note_space(&self, space: Space) {
+        *lock(&self.space) = space;
     }
 
     pub fn resume(&self) {
@@ -54,18 +51,12 @@ impl GuardClient {
     }
 }
 
-fn keep_reporting(client: &Weak<GuardClient>, mut report: Report, folders: &[(Budget, PathBuf)]) {
-    let open = |(budget, path): &(Budget, PathBuf)| Some((*budget, File::open(path).ok()?));
-    let folders: Vec<_> = folders.iter().filter_map(open).collect();
+fn keep_reporting(client: &Weak<GuardClient>, mut report: Report) {
     let (mut guard, mut resumes) = (None, 0);
     while let Some(client) = client.upgrade() {
-        let gauges =
-            folders.iter().flat_map(|(budget, folder)| budget::file_system(*budget, folder));
-        // Some file systems do not tell their size.
-        report.gauges = gauges.filter(|gauge| gauge.total > 0).collect();
-        let io = Counters::read(format!("/proc/{}/io", report.qemu));
-        report.written_bytes =
-            client.output_bytes.load(Ordering::Relaxed) + io.map_or(0, |io| io.get("wchar"));
+        let Space { gauges, written_bytes } = lock(&client.space).clone();
+        report.gauges = gauges;
+        report.written_bytes = client.output_bytes.load(Ordering::Relaxed) + written_bytes;
         let asked = client.resumes_asked.load(Ordering::Relaxed);
         report.resume = asked > resumes;
 

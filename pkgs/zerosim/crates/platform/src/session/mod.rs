@@ -2,10 +2,13 @@
 //! samples the platform until the target ends.
 
 mod bitmaps;
+mod boot_files;
 mod debugger;
+mod disk;
 mod footprint;
 pub mod guard_client;
-mod initramfs;
+mod link;
+mod nbd;
 pub mod ports;
 pub mod relay;
 mod sampler;
@@ -20,22 +23,23 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::OFlags;
-use zerosim_model::protocol::{Control, Ending, Event};
-use zerosim_model::result::SCRATCH_DISK;
-use zerosim_model::settings::{Clock, Target, View};
+use zerosim_model::protocol::{Asker, Control, Ending, Event};
+use zerosim_model::settings::{Clock, Target};
 use zerosim_shared::channel::{self, Sender};
-use zerosim_sys::{files, qemu};
+use zerosim_sys::{confine, qemu};
 
+use self::boot_files::BootFiles;
 use self::debugger::Debugger;
 use self::guard_client::GuardClient;
+use self::link::Link;
+use self::relay::Step;
 use self::sampler::Sampler;
 use self::stall::Stall;
 use crate::clock::{TargetClock, leak};
-use crate::qemu_args::target::{CONSOLE_FD, DISK_FD, GDB_FD, INITRAMFS_FD, PORT_FD, command_line};
+use crate::qemu_args::target::{CONSOLE_FD, DISK_FD, FILES_FD, GDB_FD, PORT_FD, command_line};
 use crate::{slow, swap};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -48,13 +52,21 @@ pub fn serve(
     mut input: impl Read + Send + 'static,
     output: impl Write + Send + 'static,
 ) -> io::Result<()> {
-    let events = Sender::new(output);
+    let link = Link::new(output);
+    let events = link.events();
     let end = |ending: Result<Ending>| {
         events.send(&Event::Ended(ending.unwrap_or_else(|e| Ending::Failed(format!("{e:#}")))))
     };
     events.send(&Event::Ready(sampler::facts()?))?;
-    match channel::receive(&mut input)? {
-        Control::Run(target, view) => match Session::launch(&target, &view) {
+    let boot_files = BootFiles::new()?;
+    let request = loop {
+        match channel::receive(&mut input)? {
+            Control::Load(file, piece) => boot_files.append(file, &piece)?,
+            request => break request,
+        }
+    };
+    match request {
+        Control::Run(target) => match Session::launch(&target, boot_files, link) {
             // Taking down a large target is slow, so the session is dropped only after its end is
             // sent.
             Ok(mut session) => end(session.watch(input, &events)),
@@ -83,12 +95,22 @@ struct Session {
     stall: Stall,
     /// The target's size, until QEMU's bitmaps for it are paged out.
     bitmaps_for: Option<u64>,
-    _loan: Option<unprivileged::Loan>,
+    boot_files: BootFiles,
+    link: Arc<Link>,
+}
+
+/// What the threads of a session tell its main one.
+enum News {
+    Reached(Step),
+    /// `None` means that QEMU is ending by itself.
+    Ended(Option<Ending>),
 }
 
 impl Session {
-    fn launch(target: &Target, view: &View) -> Result<Self> {
-        let mut command = command_line(target, view).command();
+    fn launch(target: &Target, boot_files: BootFiles, link: Arc<Link>) -> Result<Self> {
+        let mut command = command_line(target).command();
+        let needs = confine::Needs { network: target.subnet.is_some(), ..Default::default() };
+        confine::qemu(&mut command, &needs).context("cannot confine the target's QEMU")?;
         let clock = match target.clock {
             Clock::Virtual => Some(Arc::new(TargetClock::bind_to(&mut command, target)?)),
             Clock::Host => None,
@@ -100,25 +122,25 @@ impl Session {
         if let Some(cpus) = &target.pin {
             cpus.confine(&mut command);
         }
-        let loan = unprivileged::arrange(&mut command, &view.outbox())?;
+        unprivileged::arrange(&mut command);
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
-        let initramfs = initramfs::build(target, view)?;
+        let (files, files_end) = UnixStream::pair()?;
+        let line = link.line(Asker::Files, clock.clone());
+        thread::spawn(move || relay::files(&files, &line));
         let (debugger, stub) = Debugger::new().context("cannot make a socket for gdb")?;
         let mut fds = vec![
             (PORT_FD, agent_end.into()),
             (CONSOLE_FD, console_end.into()),
-            (INITRAMFS_FD, initramfs),
+            (FILES_FD, files_end.into()),
             (GDB_FD, stub.into()),
         ];
-        if target.scratch_disk.is_some() {
-            let result = files::open_folder(&view.result())?;
-            let file = files::open_untrusted(&result, SCRATCH_DISK, OFlags::RDWR)?;
-            let disk = match target.slow_disk.zip(clock.clone()) {
-                Some((disk, clock)) => slow::disk::serve(disk, file, clock)?.into(),
-                None => file.into(),
-            };
-            fds.push((DISK_FD, disk));
+        fds.extend(boot_files.for_qemu()?);
+        if let Some(size) = target.scratch_disk {
+            let (requests, disk_end) = UnixStream::pair()?;
+            let line = link.line(Asker::Disk, clock.clone());
+            disk::serve(requests, size, target.slow_disk.zip(clock.clone()), line)?;
+            fds.push((DISK_FD, disk_end.into()));
         }
         qemu::pass_fds(&mut command, fds);
         let sampler = Sampler::start(clock.clone(), meter)?;
@@ -127,7 +149,7 @@ impl Session {
         // If the platform runs out of memory, have it kill QEMU, so that we survive to report it.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
         let (guard, stall) =
-            (GuardClient::start(qemu.id(), target, view), Stall::new(target.stall));
+            (GuardClient::start(qemu.id(), &target.name), Stall::new(target.stall));
         let bitmaps_for = Some(target.memory)
             .filter(|&memory| memory >= bitmaps::MIN_TARGET && !target.ground_truth);
         Ok(Self {
@@ -140,7 +162,8 @@ impl Session {
             sampler,
             stall,
             bitmaps_for,
-            _loan: loan,
+            boot_files,
+            link,
         })
     }
 
@@ -149,20 +172,24 @@ impl Session {
         mut input: impl Read + Send + 'static,
         events: &Sender<Event>,
     ) -> Result<Ending> {
-        // `None` means that QEMU is ending by itself.
-        let (endings, ending) = mpsc::channel();
-        let (agent, guard, sender) = (self.agent.try_clone()?, self.guard.clone(), endings.clone());
+        let (reporter, news) = mpsc::channel();
+        let sockets = (self.agent.try_clone()?, self.console.try_clone()?);
+        let (guard, link, sender) = (self.guard.clone(), self.link.clone(), reporter.clone());
         let debugger = self.debugger.start(events)?;
         thread::spawn(move || {
-            let _ = sender.send(Some(relay::controls(&mut input, agent, &debugger, &guard)));
+            let ending = relay::controls(&mut input, sockets, &debugger, &guard, &link);
+            let _ = sender.send(News::Ended(Some(ending)));
+            link.close();
             drop((debugger, guard));
             // Only a read notices that the other side of a port has gone.
             io::copy(&mut input, &mut io::sink())
         });
         let (agent, guard, sender) = (self.agent.try_clone()?, self.guard.clone(), events.clone());
-        let (first_output, clock) = (self.stall.first_output.clone(), self.clock.clone());
+        let clock = self.clock.clone();
         thread::spawn(move || {
-            endings.send(relay::agent(agent, &sender, &first_output, &guard, clock.as_deref()))
+            let reached = |step| drop(reporter.send(News::Reached(step)));
+            let ending = relay::agent(agent, &sender, reached, &guard, clock.as_deref());
+            reporter.send(News::Ended(ending))
         });
         let (console, sender) = (self.console.try_clone()?, events.clone());
         let console = thread::spawn(move || sender.pump(console, Event::Console));
@@ -170,11 +197,21 @@ impl Session {
         let errors = thread::spawn(|| first_lines(stderr));
 
         let ending = loop {
-            let ending = ending.recv_timeout(SAMPLE_INTERVAL);
+            let news = news.recv_timeout(SAMPLE_INTERVAL);
+            match news {
+                Ok(News::Reached(Step::Booted)) => self.boot_files.discard(),
+                Ok(News::Reached(Step::Output)) => {
+                    // The command may be measuring already, so this is no time for a sample.
+                    self.stall.first_output = Some(Instant::now());
+                    continue;
+                }
+                Ok(News::Reached(Step::Measured)) => self.sampler.finish(self.qemu.id())?,
+                _ => {}
+            }
             let mut sample = self.sampler.sample(self.qemu.id())?;
             (sample.standing, sample.resumes) = self.guard.standing();
             events.send(&Event::Sample(sample))?;
-            if let Ok(ending) = ending {
+            if let Ok(News::Ended(ending)) = news {
                 break ending;
             }
             self.stall.when_due(&self.qemu)?;

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::mem::MaybeUninit;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -16,12 +16,14 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use zerosim_model::protocol::Event;
 use zerosim_shared::channel::Sender;
 
+/// A file that only an embedded platform has.
+const MARK: &str = "/etc/systemd/system/zerosim-serve.service";
 const DEVICES: &str = "/dev";
 const PREFIX: &str = "vport";
 const RETRY: Duration = Duration::from_millis(10);
 
 pub fn serve() -> Result<()> {
-    ensure!(Path::new("/run/zerosim/machine").exists(), "this is not an embedded platform");
+    ensure!(Path::new(MARK).exists(), "this is not an embedded platform");
     let changes = inotify::init(CreateFlags::CLOEXEC)?;
     inotify::add_watch(&changes, DEVICES, WatchFlags::CREATE | WatchFlags::DELETE)?;
     let mut served = HashSet::new();
@@ -68,7 +70,7 @@ fn open(path: &Path) -> io::Result<File> {
 
 pub fn session() -> Result<()> {
     let port = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    Ok(super::serve(Lifeline(port.try_clone()?), port)?)
+    Ok(super::serve(BufReader::new(Lifeline(port.try_clone()?)), port)?)
 }
 
 /// Reads a port, and exits the process when the other side has gone, which ends QEMU too. A write

@@ -1,18 +1,20 @@
 //! Carries messages between a run and its target's agent, which may be paused or have gone wrong.
 
-use std::io::{ErrorKind, Read};
+use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Instant;
 
+use rustix::net::{SendFlags, send};
 use zerosim_model::protocol::{Control, Ending, Event};
 use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 
 use super::guard_client::GuardClient;
+use super::link::{Line, Link};
 use crate::clock::TargetClock;
+use crate::qemu_args::target::BREAK;
 
 /// The most bytes that may be queued for the agent before it counts as broken. A working agent has
 /// only one chunk of input on its way for each job.
@@ -22,9 +24,10 @@ const MAX_QUEUED_INPUT: usize = 16 << 20;
 /// waits for the target, so that a paused one can still be stopped, resumed or debugged.
 pub fn controls(
     mut input: impl Read,
-    agent: UnixStream,
+    (agent, console): (UnixStream, UnixStream),
     debugger: &mpsc::Sender<Vec<u8>>,
     guard: &GuardClient,
+    link: &Link,
 ) -> Ending {
     let (to_agent, queue) = mpsc::channel();
     let queued = Arc::new(AtomicUsize::new(0));
@@ -45,6 +48,13 @@ pub fn controls(
                 let _ = to_agent.send(message);
             }
             Ok(Control::Gdb(bytes)) => drop(debugger.send(bytes)),
+            Ok(Control::Sysrq(key)) => {
+                // A paused QEMU reads nothing, and the key is then dropped.
+                let _ = send(&console, &[BREAK, &[key]].concat(), SendFlags::DONTWAIT);
+            }
+            Ok(Control::Answer(asker, answer)) => link.answer(asker, answer.map(|a| a.into_vec())),
+            Ok(Control::Taken(bytes)) => link.taken(bytes),
+            Ok(Control::Space(space)) => guard.note_space(space),
             Ok(Control::Resume) => guard.resume(),
             _ => return Ending::Stopped,
         }
@@ -56,15 +66,42 @@ fn weight(message: &ToAgent) -> usize {
     size_of::<ToAgent>() + payload
 }
 
+/// Carries the target's requests for files to the run, and the replies back.
+pub fn files(mut port: &UnixStream, line: &Line) -> io::Result<()> {
+    let mut requests = BufReader::new(port);
+    loop {
+        let request = channel::receive_frame(&mut requests)?;
+        line.hold(|| {
+            let reply = line.ask(Event::Files(request))?;
+            // One write, so that the target is not woken for the length alone.
+            let length = (reply.len() as u32).to_le_bytes();
+            let written = port.write_vectored(&[IoSlice::new(&length), IoSlice::new(&reply)])?;
+            port.write_all(length.get(written..).unwrap_or_default())?;
+            port.write_all(&reply[written.saturating_sub(length.len())..])
+        })?;
+    }
+}
+
+/// The steps of a target's life that its session acts on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Booted,
+    /// The command has written something.
+    Output,
+    /// What the target does from here on is not measured.
+    Measured,
+}
+
 /// Passes the agent's messages to the run, and returns how the target ended. Returns `None` if QEMU
-/// is ending by itself.
+/// is ending by itself. `reached` is called once for each step.
 pub fn agent(
-    mut agent: UnixStream,
+    agent: UnixStream,
     events: &Sender<Event>,
-    first_output: &OnceLock<Instant>,
+    reached: impl Fn(Step),
     guard: &GuardClient,
     clock: Option<&TargetClock>,
 ) -> Option<Ending> {
+    let (mut agent, mut steps) = (BufReader::new(agent), Vec::new());
     loop {
         let message = match channel::receive(&mut agent) {
             Ok(FromAgent::Job(MAIN_JOB, FromJob::Exited(exit))) => {
@@ -81,10 +118,18 @@ pub fn agent(
                 return Some(Ending::Failed(format!("cannot set the idle policy: {error}")));
             }
         }
-        if let FromAgent::Job(MAIN_JOB, FromJob::Stdout(bytes) | FromJob::Stderr(bytes)) = &message
-        {
-            first_output.get_or_init(Instant::now);
-            guard.count_output(bytes.len());
+        let step = match &message {
+            FromAgent::Booted { .. } => Some(Step::Booted),
+            FromAgent::Job(MAIN_JOB, FromJob::Stdout(bytes) | FromJob::Stderr(bytes)) => {
+                guard.count_output(bytes.len());
+                Some(Step::Output)
+            }
+            FromAgent::Uptime(_) => Some(Step::Measured),
+            _ => None,
+        };
+        if let Some(step) = step.filter(|step| !steps.contains(step)) {
+            steps.push(step);
+            reached(step);
         }
         if let Err(error) = events.send(&Event::Agent(message)) {
             return Some(Ending::Failed(format!("cannot pass on the target's output: {error}")));

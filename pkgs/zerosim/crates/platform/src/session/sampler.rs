@@ -44,6 +44,8 @@ pub struct Sampler {
     vmstat_at_start: Counters,
     total: u64,
     latest: PlatformMemory,
+    /// The last sample that counts, once there has been one.
+    last: Option<Sample>,
 }
 
 impl Sampler {
@@ -56,10 +58,20 @@ impl Sampler {
             vmstat_at_start: Counters::vmstat()?,
             total,
             latest: PlatformMemory::default(),
+            last: None,
         })
     }
 
+    /// Takes the sample that every later one repeats.
+    pub fn finish(&mut self, qemu: u32) -> anyhow::Result<()> {
+        self.last = Some(self.sample(qemu)?);
+        Ok(())
+    }
+
     pub fn sample(&mut self, qemu: u32) -> anyhow::Result<Sample> {
+        if let Some(last) = &self.last {
+            return Ok(last.clone());
+        }
         self.latest = self.memory()?;
         let refaults = major_faults(qemu).unwrap_or(0);
         let sample = Sample { memory: self.latest.clone(), refaults, ..Sample::default() };

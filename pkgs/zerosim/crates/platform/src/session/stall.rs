@@ -3,7 +3,6 @@
 
 use std::io;
 use std::process::Child;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -14,18 +13,18 @@ const DELAY: Duration = Duration::from_millis(200);
 
 pub struct Stall {
     length: Option<Duration>,
-    pub first_output: Arc<OnceLock<Instant>>,
+    pub first_output: Option<Instant>,
 }
 
 impl Stall {
     pub fn new(length: Option<Duration>) -> Self {
-        Self { length, first_output: Arc::default() }
+        Self { length, first_output: None }
     }
 
     /// Stalls QEMU if the time has come. `qemu` must not have been waited for, or its process id
     /// may belong to another process by now.
     pub fn when_due(&mut self, qemu: &Child) -> io::Result<()> {
-        let is_due = self.first_output.get().is_some_and(|time| time.elapsed() >= DELAY);
+        let is_due = self.first_output.is_some_and(|time| time.elapsed() >= DELAY);
         if let Some(length) = self.length.take_if(|_| is_due) {
             kill_process(Pid::from_child(qemu), Signal::STOP)?;
             std::thread::sleep(length);

@@ -8,7 +8,7 @@ pub mod meter;
 use zerosim_model::settings::Target;
 
 use self::device::Delays;
-pub use self::device::MAX_EVENTS;
+pub use self::device::{MAX_EVENTS, sleep_until};
 use self::meter::Meter;
 use crate::clock::TargetClock;
 

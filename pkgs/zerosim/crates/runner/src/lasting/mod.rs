@@ -8,7 +8,7 @@ mod store;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,7 +25,7 @@ use zerosim_shared::size::Size;
 use zerosim_sys::install::{Install, InstallError};
 use zerosim_sys::machine::Machine;
 use zerosim_sys::qmp::Qmp;
-use zerosim_sys::{files, tool};
+use zerosim_sys::{files, qemu, tool};
 
 pub use self::store::Boot;
 use crate::embedded::Parts;
@@ -36,6 +36,8 @@ pub const BOOT_LIMIT: Duration = Duration::from_secs(600);
 
 const PARENT: &str = "platforms";
 const LOCK: &str = "lock";
+/// Each run with a network holds a shared lock on this file.
+const NETWORK: &str = "network";
 const QMP: &str = "qmp";
 const PORT_PREFIX: &str = "session-";
 
@@ -59,6 +61,7 @@ pub enum LastingError {
     Busy(String, String),
 }
 
+#[derive(Clone)]
 pub struct Lasting {
     pub name: String,
     path: PathBuf,
@@ -165,8 +168,8 @@ impl Lasting {
             File::options().append(true).create_new(true).open(self.path.join(PLATFORM_LOG))?;
         store::write_settings(&self.path, &spec.or(&self.settings()?))?;
 
-        let mut command = parts.command_line(Path::new("/"), true)?.lasting_command();
-        parts.hand_over(&mut command, files::listen_in(&folder, QMP)?.into(), &log, Some(lock))?;
+        let socket = files::listen_in(&folder, QMP)?.into();
+        let mut command = parts.into_command(true, socket, &log, Some(lock))?;
         let mut qemu =
             tool::in_own_session(command.current_dir("/")).spawn().context("cannot start QEMU")?;
         let boot =
@@ -192,10 +195,25 @@ impl Lasting {
         stream.map_err(Into::into).and_then(Qmp::new).with_context(|| self.see_log())
     }
 
+    /// Has the platform's network plugged in from the next [`Self::connect`], until this is dropped.
+    pub fn claim_network(&self) -> Result<NetworkClaim> {
+        let lock = File::create(self.path.join(NETWORK))?;
+        flock(&lock, FlockOperation::LockShared)?;
+        Ok(NetworkClaim { platform: self.clone(), lock })
+    }
+
+    /// Plugs the network in if any run has claimed it, and unplugs it otherwise. QEMU has one client
+    /// at a time, so no other process does this in between.
+    fn update_network(&self, qmp: &mut Qmp) -> Result<()> {
+        let is_claimed = File::open(self.path.join(NETWORK)).is_ok_and(|f| !files::try_lock(&f));
+        qmp.call("set_link", json!({ "name": qemu::NETWORK, "up": is_claimed })).map(drop)
+    }
+
     /// Plugs in a port for a new session. The session sends its first event once the platform has
     /// booted.
     pub fn connect(&self) -> Result<UnixStream> {
         let mut qmp = self.qmp()?;
+        self.update_network(&mut qmp)?;
         // Port 0 is kept for a console.
         let in_use = unplug_unused(&mut qmp)?;
         ensure!(
@@ -267,6 +285,18 @@ impl Lasting {
             files::wait_for_unlock(&File::open(self.path.join(LOCK))?)?;
         }
         Ok(())
+    }
+}
+
+pub struct NetworkClaim {
+    platform: Lasting,
+    lock: File,
+}
+
+impl Drop for NetworkClaim {
+    fn drop(&mut self) {
+        let _ = flock(&self.lock, FlockOperation::Unlock);
+        let _ = self.platform.qmp().and_then(|mut qmp| self.platform.update_network(&mut qmp));
     }
 }
 

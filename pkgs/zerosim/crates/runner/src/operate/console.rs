@@ -1,5 +1,6 @@
 //! `0sim console`: prints a target's kernel console from its start, and follows it.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::thread;
 use std::time::Duration;
@@ -9,17 +10,21 @@ use rustix::fs::OFlags;
 use zerosim_model::result::CONSOLE_LOG;
 use zerosim_sys::files;
 
-use crate::registry::Runs;
+use crate::registry::{Entry, Runs};
 
 const INTERVAL: Duration = Duration::from_millis(200);
+
+pub(super) fn open(entry: &Entry) -> Result<File> {
+    let result = entry.result_dir();
+    files::open_folder(&result)
+        .and_then(|folder| files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY))
+        .with_context(|| format!("cannot read {:?}", result.join(CONSOLE_LOG)))
+}
 
 pub fn run(name: Option<&str>) -> Result<()> {
     let ended = Runs::read().ended.into_iter().find(|entry| Some(&*entry.name) == name);
     let entry = ended.map_or_else(|| super::find(name).map(|listed| listed.entry), Ok)?;
-    let result = entry.result_dir();
-    let mut console = files::open_folder(&result)
-        .and_then(|folder| files::open_untrusted(&folder, CONSOLE_LOG, OFlags::RDONLY))
-        .with_context(|| format!("cannot read {:?}", result.join(CONSOLE_LOG)))?;
+    let mut console = open(&entry)?;
     loop {
         // Check this before copying, so that the last lines are not missed.
         let is_live = files::is_locked(&console);

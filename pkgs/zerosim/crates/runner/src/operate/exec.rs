@@ -30,6 +30,9 @@ pub struct ExecArgs {
     /// Give the command a terminal, as the default shell has
     #[arg(short, long)]
     pub tty: bool,
+    /// Run it as root, in a target that was started with --user
+    #[arg(long)]
+    pub root: bool,
     /// The target
     pub name: String,
     /// The command and its arguments [default: a shell]
@@ -48,6 +51,8 @@ pub fn run(args: ExecArgs) -> Result<u8> {
         cwd: std::env::current_dir().unwrap_or_default().into(),
         terminal,
         term: terminal.and(std::env::var_os("TERM")),
+        merges_output: terminal::shared_output().is_some(),
+        as_root: args.root,
     };
     let (_, stream) = super::ask(&target, &Request::Exec(command))?;
 
@@ -90,7 +95,7 @@ fn enter_raw_mode(job: Sender<ToJob>) -> io::Result<RawMode> {
 /// `limit` bytes.
 pub fn output(target: &Registered, argv: &[&str], limit: usize) -> Result<Vec<u8>> {
     let argv = argv.iter().map(Into::into).collect();
-    let command = Command { argv, cwd: "/".into(), terminal: None, term: None };
+    let command = Command { argv, cwd: "/".into(), as_root: true, ..Command::default() };
     let (_, stream) = super::ask(target, &Request::Exec(command))?;
     stream.set_read_timeout(Some(PATIENCE))?;
     let mut output = io::Cursor::new(vec![0; limit].into_boxed_slice());

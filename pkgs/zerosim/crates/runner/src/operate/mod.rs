@@ -3,6 +3,7 @@
 pub mod console;
 pub mod exec;
 pub mod gdb;
+pub mod sysrq;
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;

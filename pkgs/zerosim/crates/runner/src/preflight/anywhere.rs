@@ -38,7 +38,7 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
         return Err(SpecError::TimedWaits);
     }
     check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
-    let limit = Limit::new(limits::MAX_SHARES, "each takes a PCI slot");
+    let limit = Limit::new(limits::MAX_SHARES, "each takes a thread in the target");
     limit.check_count("shares", spec.share.len() as u32)?;
     slow::check_options(spec)?;
     policies::check_options(spec)?;

@@ -53,8 +53,6 @@ pub enum PreflightError {
     Kernel(PathBuf, KernelError),
     #[error("--share {}: {}", .0.display(), .1)]
     Share(PathBuf, io::Error),
-    #[error("--share cannot work for root on an appliance, whose QEMU runs as the user zerosim")]
-    ShareAsRoot,
     #[error("--pin is for the host engine, and this is {0}")]
     PinEmbedded(Engine),
     #[error("--pin has CPU {cpu}, and those online are {online}")]

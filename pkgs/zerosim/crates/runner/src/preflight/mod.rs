@@ -3,6 +3,7 @@
 
 mod anywhere;
 mod error;
+mod job;
 mod policies;
 mod slow;
 
@@ -16,7 +17,7 @@ use zerosim_model::limits::{self, Limit};
 use zerosim_model::settings::{Clock, Engine, Idle, Kernel, Platform, Target};
 use zerosim_model::spec::{CpuFeature, DEFAULT_PLATFORM, EngineChoice, RunSpec};
 use zerosim_platform::qemu_args::{INNER_SUBNET, OUTER_SUBNET};
-use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
+use zerosim_shared::agent::{Job, Setup};
 use zerosim_shared::monitor::Monitor;
 use zerosim_shared::size::{GIB, MIB, Size};
 use zerosim_sys::files;
@@ -34,6 +35,7 @@ use crate::trial;
 pub struct Settings {
     pub target: Target,
     pub platform: Platform,
+    pub agent: PathBuf,
     pub setup: Setup,
     pub job: Job,
     pub warnings: Vec<String>,
@@ -89,12 +91,10 @@ pub fn check(
         shadow_tables: limits::shadow_tables(&platform),
         kernel: kernel(spec, install, "".as_ref())?,
         boots_quietly: boots_quietly(spec),
-        agent: install.agent()?.into(),
         append: append(spec).trim().into(),
         scratch_disk: spec.scratch_disk.map(|size| size.0.next_multiple_of(MIB)),
         slow_disk: spec.slow_disk,
         slow_memory,
-        shares: shares(&spec.share)?,
         subnet: spec.network.then_some(subnet),
         cpu_features: spec.cpu_features.iter().map(CpuFeature::for_qemu).collect(),
         clock: if spec.ground_truth { Clock::Host } else { spec.clock },
@@ -112,15 +112,18 @@ pub fn check(
     let setup = Setup {
         guest_dir: guest.into(),
         modules_dir: target.kernel.modules_dir.clone(),
-        shares: target.shares.clone(),
+        shares: shares(&spec.share)?,
         subnet: target.subnet,
         skips_idle: target.idle == Idle::Skip,
         boots_quietly: target.boots_quietly,
         monitors: monitors(&spec.monitor),
         umask: files::umask(),
+        time_of_day: Default::default(),
+        is_unprivileged: !rustix::process::geteuid().is_root(),
     };
     tracing::debug!(?target, ?platform, "checked the run");
-    Ok(Settings { warnings, setup, job: job(spec, &target)?, target, platform })
+    let (agent, job) = (install.agent()?, job::of(spec, &target)?);
+    Ok(Settings { warnings, agent, setup, job, target, platform })
 }
 
 /// Inspects the kernel that `spec` names, or else the stock one. A relative path starts from
@@ -175,9 +178,6 @@ fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), Pref
         limits::memory_of_qemu(version).map_or(Ok(()), |l| l.check_size("a target", memory, 0))?;
         limits::cpus_of_qemu(version).map_or(Ok(()), |l| l.check_count("vCPUs", spec.cpus))?;
     }
-    if machine.is_appliance && !spec.share.is_empty() && rustix::process::geteuid().is_root() {
-        return Err(PreflightError::ShareAsRoot);
-    }
     Ok(())
 }
 
@@ -196,26 +196,6 @@ fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, PreflightError> {
         |folder| real(folder).map_err(|error| PreflightError::Share(folder.clone(), error));
     let folders: BTreeSet<_> = folders.iter().map(checked).collect::<Result<_, _>>()?;
     Ok(folders.into_iter().map(Into::into).collect())
-}
-
-fn job(spec: &RunSpec, target: &Target) -> Result<Job, PreflightError> {
-    let mut env: Vec<(OsString, OsString)> = std::env::vars_os().collect();
-    let argv = match &spec.workload {
-        Some((workload, _)) => {
-            // A measurement should not depend on who starts it.
-            env.clear();
-            vec![format!("{GUEST_DIR}/libexec/0sim-workload").into(), workload.into()]
-        }
-        None if spec.command.is_empty() && spec.detach => vec!["sleep".into(), "infinity".into()],
-        None if spec.command.is_empty() => vec!["bash".into()],
-        None => spec.command.clone(),
-    };
-    let argv = [policies::wrappers(&spec.policies)?, argv].concat();
-    env.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b"ZEROSIM_SLOW_"));
-    let slow = target.slow_memory.iter().flat_map(|slow| slow.environment());
-    env.extend(slow.map(|(name, value)| (name.into(), value.into())));
-    let cwd = std::env::current_dir().map_err(PreflightError::NoCwd)?.into();
-    Ok(Job { argv, env, cwd, terminal: None })
 }
 
 fn warnings(spec: &RunSpec, machine: &Machine, platform: &Platform) -> Vec<String> {

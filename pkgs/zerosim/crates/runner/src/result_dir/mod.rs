@@ -10,7 +10,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, OFlags, flock};
 use zerosim_model::budget::{Budget, Gauge, Level};
 use zerosim_model::result::{
     CONSOLE_LOG, DEFAULT_PARENT, RESULT_JSON, Record, SCRATCH_DISK, metrics,
@@ -126,8 +126,8 @@ impl ResultDir {
     }
 
     /// Creates the folder that the target writes to. Call this before the target starts.
-    pub fn create_outbox(&self) -> io::Result<()> {
-        fs::create_dir(self.path(OUTBOX))
+    pub fn create_outbox(&self) -> io::Result<File> {
+        fs::create_dir(self.path(OUTBOX)).and_then(|()| files::open_folder(&self.path(OUTBOX)))
     }
 
     pub fn mirror_outbox(&self) {
@@ -139,8 +139,9 @@ impl ResultDir {
     }
 
     /// Creates the sparse file behind the scratch disk. Call this before the target starts.
-    pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<()> {
-        self.private_log(SCRATCH_DISK)?.set_len(bytes)
+    pub fn create_scratch_disk(&self, bytes: u64) -> io::Result<File> {
+        self.private_log(SCRATCH_DISK)?.set_len(bytes)?;
+        files::open_untrusted(&self.folder, SCRATCH_DISK, OFlags::RDWR)
     }
 
     pub fn save(&self, record: &Record) -> io::Result<()> {

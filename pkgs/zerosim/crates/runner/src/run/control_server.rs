@@ -4,30 +4,35 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 use zerosim_model::protocol::Control;
-use zerosim_shared::agent::{FromJob, JOB_WINDOW, Job, JobId, ToAgent, ToJob};
+use zerosim_shared::agent::{Exit, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_sys::sync::lock;
-use zerosim_sys::wire;
+use zerosim_sys::{status, wire};
 
 use super::events::Input;
+use super::storage::Storage;
 use super::verdict::Stop;
 use crate::activity::Activity;
 use crate::request::{Command, Reply, Request, RunningKernel};
 
-const MAX_JOBS: usize = 64;
-const MAX_CONNECTIONS: usize = 2 * MAX_JOBS;
+const MAX_COMMANDS: usize = 64;
+const MAX_CONNECTIONS: usize = 2 * MAX_COMMANDS;
+/// So many changes to files fit in one message, however long their paths are.
+const CHANGES_AT_ONCE: usize = 1000;
 /// How long to wait for a request to arrive, or for a debugger to read. All other events wait while
 /// a write to the debugger does.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// How long to wait for the guard to answer a resume. It is longer than a guard takes to restart.
 const GUARD_PATIENCE: Duration = Duration::from_secs(60);
+const HUNG: &str = "the target has hung; see 0sim stacks";
 const PAUSED: &str = "the target is paused; see 0sim status";
 
 pub struct ControlServer {
@@ -37,6 +42,9 @@ pub struct ControlServer {
     kernel: RunningKernel,
     /// Whether whoever can reach the socket may use it, as for a declared target.
     is_public: bool,
+    pub storage: OnceLock<Arc<Storage>>,
+    /// Each `0sim exec` holds a clone of this, which counts them.
+    commands: Arc<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -71,8 +79,8 @@ impl ControlServer {
         kernel: RunningKernel,
         is_public: bool,
     ) -> Arc<Self> {
-        let (state, changed) = Default::default();
-        Arc::new(Self { inputs, main, kernel, is_public, state, changed })
+        let (storage, commands, state, changed) = Default::default();
+        Arc::new(Self { inputs, main, kernel, is_public, storage, commands, state, changed })
     }
 
     pub fn listen(self: &Arc<Self>, listener: UnixListener) {
@@ -95,6 +103,9 @@ impl ControlServer {
     }
 
     pub fn launched(&self, session: Sender<Control>) {
+        if let Some(storage) = self.storage.get() {
+            storage.clone().report_space(session.clone());
+        }
         self.change(|state| state.session = Some(session));
     }
 
@@ -154,6 +165,7 @@ impl ControlServer {
                 wire::send(&stream, &Reply::Kernel(kernel))
             }
             Ok(Request::Exec(command)) => self.exec(&stream, command),
+            Ok(Request::Sysrq(key)) => self.sysrq(&stream, key),
             Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
             // Others may not debug, since gdb can give orders to QEMU itself.
             Ok(Request::Gdb) => decline(&stream, "only root may debug a declared target"),
@@ -170,48 +182,116 @@ impl ControlServer {
         }
     }
 
-    fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
-        // Besides its output, a job may have a request for input and its exit on their way.
-        let (job, messages) = mpsc::sync_channel(JOB_WINDOW + 2);
+    /// Makes room for a job, once the target has booted, or says why there is none. Also returns
+    /// what the agent says of the job.
+    pub fn open_job(&self) -> Result<(OpenJob<'_>, mpsc::Receiver<FromJob>), &'static str> {
         let mut state = self.wait_until(State::is_done_booting);
         let session = match (&state.session, state.booted) {
-            _ if state.is_paused() => Err(PAUSED.into()),
-            _ if state.jobs.len() >= MAX_JOBS => {
-                Err(format!("it runs {MAX_JOBS} commands already"))
-            }
-            (Some(session), Some(_)) => Ok(session.clone()),
-            _ => Err("the target has hung in its boot; see 0sim console".into()),
+            _ if state.is_paused() => return Err(PAUSED),
+            (Some(_), Some(_)) if state.activity == Activity::Hung => return Err(HUNG),
+            (Some(session), Some(_)) => session.clone(),
+            _ => return Err("the target has hung in its boot; see 0sim stacks"),
         };
-        let session = match session {
-            Ok(session) => session,
-            Err(reason) => {
-                drop(state);
-                return decline(stream, &reason);
-            }
-        };
-        state.last_job += 1;
+        // Besides its output, a job may have a request for input and its exit on their way.
+        let (job, messages) = mpsc::sync_channel(JOB_WINDOW + 2);
+        state.last_job = state.last_job.checked_add(1).unwrap_or(MAIN_JOB + 1);
         let id = state.last_job;
         state.jobs.insert(id, job);
-        drop(state);
+        Ok((OpenJob { id, session, server: self }, messages))
+    }
 
-        let Command { argv, cwd, terminal, term } = command;
-        let mut env = self.main.env.clone();
-        env.extend(term.map(|term| ("TERM".into(), term)));
-        let start = Control::Agent(ToAgent::Exec(id, Job { argv, env, cwd, terminal }));
-        let started = wire::send(stream, &Reply::Granted).and_then(|()| session.send(&start));
+    fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
+        let counted = self.commands.clone();
+        if Arc::strong_count(&counted) > MAX_COMMANDS + 1 {
+            return decline(stream, &format!("it runs {MAX_COMMANDS} commands already"));
+        }
+        let (job, messages) = match self.open_job() {
+            Ok(opened) => opened,
+            Err(reason) => return decline(stream, reason),
+        };
+        wire::send(stream, &Reply::Granted)?;
+
+        let mut changes = self.storage.get().map_or(Vec::new(), |storage| storage.changes());
+        while !changes.is_empty() {
+            let batch = changes.drain(..changes.len().min(CHANGES_AT_ONCE)).collect();
+            job.start(|_| ToAgent::Changed(batch))?;
+        }
+        let Command { argv, cwd, terminal, term, merges_output, as_root } = command;
+        let mut task = Job { argv, cwd, terminal, merges_output, ..self.main.clone() };
+        task.env.extend(term.map(|term| ("TERM".into(), term)));
+        task.user.take_if(|_| as_root);
+        job.start(|id| ToAgent::Exec(id, task))?;
         thread::scope(|scope| {
             scope.spawn(|| {
                 while let Ok(input @ (ToJob::Stdin(_) | ToJob::Resize(_))) =
                     channel::receive(&mut &*stream)
                 {
-                    let _ = session.send(&Control::job(id, input));
+                    let _ = job.send(input);
                 }
-                lock(&self.state).jobs.remove(&id);
-                session.send(&Control::job(id, ToJob::HangUp))
+                job.stop_listening();
             });
-            let passed = started.and_then(|()| pass_output(id, &messages, stream, &session));
-            passed.and(stream.shutdown(Shutdown::Both))
+            self.pass_output(&job, &messages, stream).and(stream.shutdown(Shutdown::Both))
         })
+    }
+
+    /// Passes a job's output to its client. If the target hangs, the client is told so. A job that
+    /// has started is still waited for then, since it may itself be why nothing else can run.
+    fn pass_output(
+        &self,
+        job: &OpenJob,
+        messages: &mpsc::Receiver<FromJob>,
+        client: &UnixStream,
+    ) -> io::Result<()> {
+        let client = Sender::new(client.try_clone()?);
+        let (mut has_started, mut has_told) = (false, false);
+        loop {
+            let message = match messages.recv_timeout(Duration::from_secs(1)) {
+                Ok(message) => message,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Err(_) if has_told || lock(&self.state).activity != Activity::Hung => continue,
+                Err(_) => {
+                    client.send(&FromJob::Stderr(format!("0sim: {HUNG}\n").into()))?;
+                    if !has_started {
+                        return client.send(&FromJob::Exited(Exit::Code(status::SIMULATOR)));
+                    }
+                    has_told = true;
+                    continue;
+                }
+            };
+            has_started = true;
+            client.send(&message)?;
+            match message {
+                FromJob::Stdout(_) | FromJob::Stderr(_) => job.send(ToJob::Taken)?,
+                FromJob::WantsStdin => {}
+                FromJob::Exited(_) => return Ok(()),
+            }
+        }
+    }
+
+    fn sysrq(&self, stream: &UnixStream, key: u8) -> io::Result<()> {
+        let state = self.wait_until(|state| state.session.is_some());
+        let session = state.session.clone().filter(|_| !state.is_paused());
+        drop(state);
+        match session {
+            // Any other byte could be an order to QEMU.
+            _ if !key.is_ascii_alphanumeric() => decline(stream, "a key is a letter or a digit"),
+            Some(session) => session
+                .send(&Control::Sysrq(key))
+                .and_then(|()| wire::send(stream, &Reply::Granted)),
+            None => decline(stream, PAUSED),
+        }
+    }
+
+    /// Connects to QEMU's gdb stub from within this process, as a client would.
+    pub fn own_debugger(self: &Arc<Self>) -> anyhow::Result<(UnixStream, RunningKernel)> {
+        let ((ours, theirs), server) = (UnixStream::pair()?, self.clone());
+        ours.set_read_timeout(Some(PATIENCE))?;
+        thread::spawn(move || server.debug(Arc::new(theirs)));
+        if let Reply::Declined(reason) = wire::receive(&ours)? {
+            anyhow::bail!(reason);
+        }
+        let text_address = lock(&self.state).booted.flatten();
+        Ok((ours, RunningKernel { text_address, ..self.kernel.clone() }))
     }
 
     fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {
@@ -244,22 +324,30 @@ fn decline(stream: &UnixStream, reason: &str) -> io::Result<()> {
     wire::send(stream, &Reply::Declined(reason.into()))
 }
 
-fn pass_output(
+/// A job other than the main one. Dropping this hangs it up.
+pub struct OpenJob<'a> {
     id: JobId,
-    messages: &mpsc::Receiver<FromJob>,
-    client: &UnixStream,
-    session: &Sender<Control>,
-) -> io::Result<()> {
-    let client = Sender::new(client.try_clone()?);
-    for message in messages {
-        client.send(&message)?;
-        match message {
-            FromJob::Stdout(_) | FromJob::Stderr(_) => {
-                session.send(&Control::job(id, ToJob::Taken))?
-            }
-            FromJob::WantsStdin => {}
-            FromJob::Exited(_) => break,
-        }
+    session: Sender<Control>,
+    server: &'a ControlServer,
+}
+
+impl OpenJob<'_> {
+    pub fn start(&self, order: impl FnOnce(JobId) -> ToAgent) -> io::Result<()> {
+        self.session.send(&Control::Agent(order(self.id)))
     }
-    Ok(())
+
+    pub fn send(&self, message: ToJob) -> io::Result<()> {
+        self.session.send(&Control::job(self.id, message))
+    }
+
+    fn stop_listening(&self) {
+        lock(&self.server.state).jobs.remove(&self.id);
+    }
+}
+
+impl Drop for OpenJob<'_> {
+    fn drop(&mut self) {
+        self.stop_listening();
+        let _ = self.send(ToJob::HangUp);
+    }
 }

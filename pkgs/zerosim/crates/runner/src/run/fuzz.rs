@@ -3,8 +3,8 @@
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
-use std::sync::{OnceLock, mpsc};
-use std::{fs, thread};
+use std::sync::mpsc;
+use std::{fs, iter, thread};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -12,8 +12,8 @@ use proptest::test_runner::RngSeed;
 use zerosim_model::protocol::Event;
 use zerosim_model::result::Record;
 use zerosim_platform::session;
-use zerosim_shared::agent::{Exit, FromAgent, FromJob, Job};
-use zerosim_shared::channel::Sender;
+use zerosim_shared::agent::{Exit, FromAgent, FromJob, Job, KeptFiles};
+use zerosim_shared::channel::{self, Sender};
 
 use super::control_server::ControlServer;
 use super::events::Input;
@@ -41,6 +41,11 @@ fn message() -> impl Strategy<Value = FromAgent> {
         any::<(u64, bool)>().prop_map(|(used_bytes, idle)| FromAgent::Pulse { used_bytes, idle }),
         any::<u64>().prop_map(FromAgent::Uptime),
         text().prop_map(FromAgent::Warning),
+        text().prop_map(|folder| FromAgent::Kept(Some(KeptFiles {
+            folder,
+            left_files: 1,
+            ..Default::default()
+        }))),
         text().prop_map(|text| FromAgent::KernelLog(format!("BUG: {text}\n"))),
         (0..3u32, job).prop_map(|(id, message)| FromAgent::Job(id, message)),
     ]
@@ -73,14 +78,14 @@ proptest! {
         let (near, far) = UnixStream::pair()?;
         let session = thread::spawn(move || {
             let events = Sender::new(near);
-            let ending = session::relay::agent(agent, &events, &OnceLock::new(), &Default::default(), None);
+            let ending = session::relay::agent(agent, &events, drop, &Default::default(), None);
             ending.map(|ending| events.send(&Event::Ended(ending)))
         });
 
         let (kept, progress) = (tempfile::tempfile()?, Progress::start(true));
         let null = fs::File::options().write(true).open("/dev/null")?;
         let (inputs, received) = mpsc::sync_channel(64);
-        let main = Job { argv: vec![], env: vec![], cwd: "/".into(), terminal: None };
+        let main = Job::default();
         let reader = Reader {
             console: kept.try_clone()?,
             stdout: Output::new(kept.try_clone()?, &null, &progress)?,
@@ -90,7 +95,7 @@ proptest! {
             server: ControlServer::new(inputs.clone(), main, Default::default(), false),
             inputs,
         };
-        let reader = thread::spawn(move || reader.run(far));
+        let reader = thread::spawn(move || reader.run(iter::from_fn(|| channel::receive(&mut &far).ok())));
         let mut recorder = Recorder::new(Record::default());
         for input in received {
             match input {
@@ -103,7 +108,7 @@ proptest! {
         prop_assert!(kept.metadata()?.len() <= bytes.len() as u64);
         recorder.list_kernel_events();
         let Record { warnings, message, target, kernel_events, .. } = recorder.record;
-        prop_assert!(warnings.len() <= 5);
+        prop_assert!(warnings.len() <= 6);
         let events = kernel_events.iter().map(|event| &event.first_line);
         for text in warnings.iter().chain(&message).chain([&target.kernel]).chain(events) {
             prop_assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");

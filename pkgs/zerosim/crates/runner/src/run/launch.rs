@@ -11,14 +11,13 @@ use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use zerosim_model::result::PLATFORM_LOG;
-use zerosim_model::settings::View;
 use zerosim_model::spec::RunSpec;
 use zerosim_platform::session;
 use zerosim_sys::install::Install;
 use zerosim_sys::qemu;
 
 use crate::embedded::{self, Parts};
-use crate::lasting::Lasting;
+use crate::lasting::{Lasting, NetworkClaim};
 use crate::preflight::Settings;
 use crate::result_dir::ResultDir;
 
@@ -28,7 +27,7 @@ const LOG_TAIL: u64 = 64 << 10;
 pub enum Launcher {
     Here,
     Embedded(Box<Parts>),
-    Lasting { stream: UnixStream, log: Log },
+    Lasting { stream: UnixStream, log: Log, network: Option<NetworkClaim> },
 }
 
 impl Launcher {
@@ -43,7 +42,8 @@ impl Launcher {
                 lasting.start(&spec.platform, platform, swap, install)?;
                 let file = lasting.log()?;
                 let log = Log { start: file.metadata()?.len(), file };
-                Self::Lasting { stream: lasting.connect()?, log }
+                let network = spec.network.then(|| lasting.claim_network()).transpose()?;
+                Self::Lasting { stream: lasting.connect()?, log, network }
             }
         })
     }
@@ -56,16 +56,13 @@ impl Launcher {
                 Peer::Thread(Some(thread::spawn(move || drop(session::serve(input, far_end)))))
             }
             Self::Embedded(parts) => {
-                let Settings { target, platform, .. } = settings;
-                let (file, view) = (dir.log(PLATFORM_LOG)?, View::new(platform, target, &dir.real));
-                let plan = parts.command_line(view.shared(), target.subnet.is_some())?;
-                let mut command = plan.command();
-                parts.hand_over(&mut command, far_end.into(), &file, None)?;
+                let (file, network) = (dir.log(PLATFORM_LOG)?, settings.target.subnet.is_some());
+                let mut command = parts.into_command(network, far_end.into(), &file, None)?;
                 let qemu = command.spawn().context("cannot start QEMU")?;
                 Peer::Embedded { qemu, log: Log { file, start: 0 } }
             }
-            Self::Lasting { stream, log } => {
-                let peer = Peer::Lasting { log, copy: dir.log(PLATFORM_LOG)? };
+            Self::Lasting { stream, log, network } => {
+                let peer = Peer::Lasting { log, copy: dir.log(PLATFORM_LOG)?, _network: network };
                 return Ok(Link { stream, peer });
             }
         };
@@ -88,7 +85,7 @@ pub struct Link {
 enum Peer {
     Thread(Option<JoinHandle<()>>),
     Embedded { qemu: Child, log: Log },
-    Lasting { log: Log, copy: File },
+    Lasting { log: Log, copy: File, _network: Option<NetworkClaim> },
 }
 
 impl Link {
@@ -123,7 +120,7 @@ impl Drop for Link {
         match &mut self.peer {
             Peer::Thread(thread) => drop(thread.take().map(JoinHandle::join)),
             Peer::Embedded { qemu, .. } => drop(qemu.kill().and_then(|()| qemu.wait())),
-            Peer::Lasting { log, copy } => drop(copy.write_all(log.tail().as_bytes())),
+            Peer::Lasting { log, copy, .. } => drop(copy.write_all(log.tail().as_bytes())),
         }
     }
 }

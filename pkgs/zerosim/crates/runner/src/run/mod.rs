@@ -1,8 +1,10 @@
 //! `0sim run`: the side of a run that faces the user.
 
+mod boot_files;
 mod control_server;
 mod detach;
 mod events;
+mod forward;
 #[cfg(test)]
 mod fuzz;
 mod kernel_log;
@@ -11,7 +13,9 @@ mod progress;
 mod reader;
 mod record;
 mod shortage;
+mod sorter;
 pub(crate) mod stdio;
+mod storage;
 mod supervise;
 pub(crate) mod verdict;
 
@@ -21,8 +25,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use zerosim_model::result::Record;
-use zerosim_model::settings::{Engine, Kernel, View};
-use zerosim_model::spec::RunSpec;
+use zerosim_model::settings::{Engine, Kernel};
+use zerosim_model::spec::{Forward, RunSpec};
 use zerosim_platform::qemu_args;
 use zerosim_sys::install::Install;
 use zerosim_sys::machine::Machine;
@@ -31,6 +35,7 @@ use zerosim_sys::{say, terminal};
 use self::control_server::ControlServer;
 use self::detach::Side;
 use self::events::Events;
+use self::forward::Forwarder;
 use self::launch::Launcher;
 use self::supervise::Run;
 use crate::activity::Activity;
@@ -48,6 +53,8 @@ pub enum RunError {
     NoTerminal,
     #[error("a target called {0} is running already; stop it, or choose another --name")]
     NameInUse(String),
+    #[error("--forward cannot listen on 127.0.0.1:{0}: {1}")]
+    NoPort(u16, io::Error),
 }
 
 pub fn run(spec: &RunSpec) -> Result<u8> {
@@ -69,7 +76,7 @@ pub fn run(spec: &RunSpec) -> Result<u8> {
     }
     let out = ResultDir::choose(spec.out.as_deref(), spec.name.as_deref())?;
     if spec.dry_run {
-        return print_command_lines(&settings, &install, &std::path::absolute(out)?).map(|()| 0);
+        return print_command_lines(&settings, &install).map(|()| 0);
     }
     if spec.tty {
         settings.job.terminal = Some(terminal::size().ok_or(RunError::NoTerminal)?);
@@ -100,6 +107,8 @@ pub fn run_declared(
 ) -> Result<u8> {
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(spec, &machine, &install)?;
+    // Both of its streams may be the journal.
+    settings.job.merges_output = false;
     let env = &mut settings.job.env;
     // A daemon in the target would take this to mean that systemd is waiting for it.
     env.retain(|(name, _)| name != "NOTIFY_SOCKET");
@@ -121,11 +130,15 @@ fn start(
     accepted: impl FnOnce(&ResultDir) -> io::Result<()>,
 ) -> Result<u8> {
     let digests = Digester::new(&install, "".as_ref()).of(spec, &settings.target.kernel)?;
+    let bind = |&forward: &Forward| {
+        Forwarder::bind(forward).map_err(|error| RunError::NoPort(forward.host_port, error))
+    };
+    let forwarders = spec.forward.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
     let launcher = Launcher::prepare(spec, settings, install)?;
     // From here on there is a result to finish, whatever signal comes.
     let events = Events::with_signals()?;
     let mut dir = ResultDir::claim(out, spec.out.is_none())?;
-    let mut record = record::first(spec, machine, settings, digests, &dir.real);
+    let mut record = record::first(spec, machine, settings, digests);
     // A declared target needs no finalizer, since its unit finishes the result.
     let _finalizer = declared.is_none().then(|| Finalizer::start(&dir.real)).transpose()?;
 
@@ -138,6 +151,7 @@ fn start(
     for listener in list(&mut registration, is_shared, &mut record)? {
         server.listen(listener);
     }
+    forwarders.into_iter().for_each(|forwarder| forwarder.start(server.clone()));
     dir.save(&record).context("cannot write result.json")?;
     accepted(&dir)?;
 
@@ -190,20 +204,15 @@ fn list(
     Ok(listeners)
 }
 
-fn print_command_lines(settings: &Settings, install: &Install, out: &Path) -> Result<()> {
+fn print_command_lines(settings: &Settings, install: &Install) -> Result<()> {
     let Settings { target, platform, warnings, .. } = settings;
-    let (mut stdout, view) = (io::stdout(), View::new(platform, target, out));
+    let mut stdout = io::stdout();
     if let Some(swap) = platform.swap {
         let network = target.subnet.is_some();
-        let qemu =
-            qemu_args::platform::command_line(platform, swap, install, view.shared(), network)?;
+        let qemu = qemu_args::platform::command_line(platform, swap, install, network)?;
         writeln!(stdout, "# The embedded platform\n{}", qemu.to_shell())?;
     }
-    writeln!(
-        stdout,
-        "# The target\n{}",
-        qemu_args::target::command_line(target, &view).to_shell()
-    )?;
+    writeln!(stdout, "# The target\n{}", qemu_args::target::command_line(target).to_shell())?;
     for warning in warnings {
         writeln!(stdout, "# Warning: {warning}")?;
     }

@@ -172,6 +172,10 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
     lines.extend(record.clock.doubts.iter().map(|doubt| format!("doubt    {doubt}")));
     let events = record.kernel_events.iter().take(MAX_EVENTS_SHOWN);
     lines.extend(events.map(|event| format!("kernel   {event}")));
+    lines.extend(record.kept_files.iter().filter(|kept| kept.files > 0).map(|kept| {
+        let (files, folder) = (super::record::files(kept.files, kept.bytes), &kept.folder);
+        format!("files    what it wrote under the working directory is in {folder}/: {files}")
+    }));
     lines.extend(record.warnings.iter().map(|warning| format!("warning  {warning}")));
     lines.push(format!("result   {}", dir.shown.display()));
     print(&lines.iter().flat_map(|line| ["0sim: ", line, "\n"]).collect::<String>());

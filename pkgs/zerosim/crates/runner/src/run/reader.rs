@@ -1,13 +1,12 @@
-//! Reads a session's events. It handles the streams, such as the console and the command's output,
+//! Deals with a session's events. It handles the streams, such as the console and the command's output,
 //! and passes the other events to the main thread.
 
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::Write;
 use std::sync::{Arc, mpsc};
 
 use zerosim_model::protocol::Event;
 use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB};
-use zerosim_shared::channel;
 use zerosim_shared::monitor::Source;
 
 use super::control_server::ControlServer;
@@ -30,10 +29,9 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn run(mut self, stream: impl Read) -> Option<()> {
-        let mut stream = BufReader::new(stream);
+    pub fn run(mut self, events: impl Iterator<Item = Event>) -> Option<()> {
         let mut tail = Vec::new();
-        while let Ok(event) = channel::receive(&mut stream) {
+        for event in events {
             let input = match event {
                 Event::Console(bytes) | Event::Agent(FromAgent::BootLog(bytes)) => {
                     tail.extend(&bytes);

@@ -3,7 +3,6 @@
 //! The target may send anything, any number of times, so what is kept of it is bounded.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::time::SystemTime;
 
 use zerosim_model::budget::{Budget, Gauge, Level};
@@ -14,11 +13,11 @@ use zerosim_model::result::{
     self, Outcome, PlatformRecord, Provenance, Record, SlowDiskRecord, SlowMemoryRecord,
     TargetRecord,
 };
-use zerosim_model::settings::{Platform, Target, View};
+use zerosim_model::settings::{Platform, Target};
 use zerosim_model::spec::RunSpec;
 use zerosim_model::text::tame;
 use zerosim_platform::qemu_args;
-use zerosim_shared::agent::{FromAgent, Stage};
+use zerosim_shared::agent::{FromAgent, KeptFiles, Stage};
 use zerosim_shared::size::{MIB, Size};
 use zerosim_sys::machine::{self, Machine};
 
@@ -33,13 +32,7 @@ const FIRMWARE_SLACK: u64 = 16 * MIB;
 const MAX_RELEASE: usize = 64;
 const MAX_AGENT_WARNINGS: usize = 3;
 
-pub fn first(
-    spec: &RunSpec,
-    machine: &Machine,
-    settings: &Settings,
-    digests: Digests,
-    out: &Path,
-) -> Record {
+pub fn first(spec: &RunSpec, machine: &Machine, settings: &Settings, digests: Digests) -> Record {
     let Settings { target, platform, job, warnings, .. } = settings;
     Record {
         format: result::FORMAT,
@@ -89,6 +82,7 @@ pub fn first(
             latency_s: disk.latency.as_secs_f64(),
             bytes_per_s: disk.bytes_per_s,
         }),
+        kept_files: None,
         warnings: warnings.clone(),
         spec: spec.stored(),
         digests,
@@ -100,10 +94,14 @@ pub fn first(
             cwd: job.cwd.to_string_lossy().into(),
             cpu_model: machine.cpu_model.clone(),
             kernel_image: target.kernel.image.to_string_lossy().into(),
-            target_qemu: qemu_args::target::command_line(target, &View::new(platform, target, out))
-                .to_shell(),
+            target_qemu: qemu_args::target::command_line(target).to_shell(),
         },
     }
+}
+
+/// Counts files for the user, as in `3 files (12M)`.
+pub fn files(count: u64, bytes: u64) -> String {
+    format!("{count} file{} ({})", if count == 1 { "" } else { "s" }, Size(bytes))
 }
 
 #[derive(Default)]
@@ -178,7 +176,7 @@ impl Recorder {
     }
 
     pub fn agent(&mut self, message: &FromAgent) {
-        let Record { time, memory, warnings, target, .. } = &mut self.record;
+        let Record { time, memory, warnings, target, kept_files, .. } = &mut self.record;
         match message {
             FromAgent::Booted { kernel, memory_bytes, .. } if !self.has_booted => {
                 self.has_booted = true;
@@ -205,6 +203,17 @@ impl Recorder {
             FromAgent::Pulse { used_bytes, .. } => {
                 memory.touched_bytes =
                     memory.touched_bytes.max(*used_bytes).min(target.memory_bytes);
+            }
+            FromAgent::Kept(Some(kept)) if kept_files.is_none() => {
+                if kept.left_files > 0 {
+                    warnings.push(format!(
+                        "{} that the command wrote under its working directory were not kept; \
+                         write them to $ZEROSIM_OUT or a --share",
+                        files(kept.left_files, kept.left_bytes)
+                    ));
+                }
+                let folder = tame(&kept.folder).replace('\n', " ").chars().take(32).collect();
+                *kept_files = Some(KeptFiles { folder, ..kept.clone() });
             }
             // A ground-truth run has no platform to keep its time, so use the guest's uptime.
             FromAgent::Uptime(ns) if target.ground_truth => time.target_s = *ns as f64 / 1e9,

@@ -4,31 +4,34 @@
 //! free to act on a signal or a timeout.
 
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use zerosim_model::budget::Gauge;
 use zerosim_model::protocol::{Control, Ending, Event, Sample};
 use zerosim_model::result::{CONSOLE_LOG, PLATFORM_LOG, Record, kernel_events};
-use zerosim_model::settings::{Target, View};
+use zerosim_model::settings::Target;
 use zerosim_model::spec::RunSpec;
 use zerosim_model::threshold::{self, Threshold};
-use zerosim_shared::agent::{FromAgent, MAIN_JOB, ToAgent, ToJob};
+use zerosim_shared::agent::{FromAgent, MAIN_JOB, Setup, ToAgent, ToJob};
 use zerosim_shared::channel::Sender;
 use zerosim_shared::monitor::Monitor;
 use zerosim_sys::status;
 use zerosim_sys::terminal::{self, RawMode};
 
+use super::boot_files::BootFiles;
 use super::control_server::ControlServer;
 use super::events::{Events, Input};
 use super::launch::Launcher;
 use super::progress::{Phase, Progress};
 use super::reader::Reader;
 use super::record::Recorder;
+use super::sorter;
 use super::stdio::{self, Output};
+use super::storage::Storage;
 use super::verdict::{Stop, Verdict};
-use crate::activity::Vitals;
+use crate::activity::{Activity, Vitals};
 use crate::calibrations;
 use crate::lasting::BOOT_LIMIT;
 use crate::preflight::Settings;
@@ -39,6 +42,9 @@ const TICK: Duration = Duration::from_millis(250);
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a session gets to send its last sample and console lines, once told to stop.
 const GRACE: Duration = Duration::from_secs(3);
+/// How long an agent gets to begin copying the command's files, once told to, and to finish.
+const AGENT_PATIENCE: Duration = Duration::from_secs(5);
+const COPY_PATIENCE: Duration = Duration::from_secs(180);
 /// How long a lasting platform gets to free a target's memory, before the run returns anyway.
 const TEARDOWN: Duration = Duration::from_secs(600);
 
@@ -122,10 +128,8 @@ impl<'a> Run<'a> {
     }
 
     fn attend(&mut self, launcher: Launcher, events: &Events, dir: &ResultDir) -> Result<()> {
-        if let Some(bytes) = self.settings.target.scratch_disk {
-            dir.create_scratch_disk(bytes).context("cannot make the scratch disk")?;
-        }
-        dir.create_outbox()?;
+        let storage = Storage::new(self.settings, dir)?;
+        let _ = self.server.storage.set(storage.clone());
         // An interactive transcript is private, as it holds whatever was typed or looked at.
         let transcript = |name| if self.is_session { dir.private_log(name) } else { dir.log(name) };
         let monitor =
@@ -141,9 +145,9 @@ impl<'a> Run<'a> {
             server: self.server.clone(),
         };
         let mut link = launcher.launch(self.settings, dir)?;
-        let stream = link.stream.try_clone()?;
-        thread::spawn(move || reader.run(stream));
         let session = Sender::new(link.stream.try_clone()?);
+        let sorted = sorter::start(link.stream.try_clone()?, session.clone(), &storage);
+        thread::spawn(move || reader.run(sorted));
         let sender = session.clone();
         let send = move |input| sender.send(&Control::job(MAIN_JOB, input));
         thread::spawn(move || stdio::feed_stdin(&stdin_queue, send));
@@ -156,6 +160,7 @@ impl<'a> Run<'a> {
             Ok(Some((ending, console))) => Verdict::ended(ending, &console),
             Ok(None) => Verdict::lost(link.platform_status(), &link.platform_log()),
             Err(stop) => {
+                self.salvage(&stop, &events.receiver);
                 has_ended = self.phase != Phase::BootingPlatform && {
                     self.send(Control::Stop);
                     self.wind_down(&events.receiver, GRACE, false)
@@ -190,7 +195,10 @@ impl<'a> Run<'a> {
         then: impl FnOnce(&ControlServer, &Sender<Control>) + Send + 'static,
     ) {
         let server = self.server.clone();
-        let errand: Errand = Box::new(move |s| s.send(&control).map(|()| then(&server, s)));
+        self.queue(Box::new(move |s| s.send(&control).map(|()| then(&server, s))));
+    }
+
+    fn queue(&self, errand: Errand) {
         let _ = self.errands.as_ref().map(|errands| errands.send(errand));
     }
 
@@ -222,7 +230,7 @@ impl<'a> Run<'a> {
             }
 
             match inputs.recv_timeout(TICK) {
-                Ok(Input::Event(event)) => self.note(event, dir)?,
+                Ok(Input::Event(event)) => self.note(event)?,
                 Ok(Input::Resized) => {
                     if let Some(size) = terminal::size().filter(|_| self.raw_mode.is_some()) {
                         self.send(Control::job(MAIN_JOB, ToJob::Resize(size)));
@@ -260,6 +268,42 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Saves what can be saved of a target that is about to be stopped.
+    fn salvage(&mut self, stop: &Stop, inputs: &mpsc::Receiver<Input>) {
+        let activity = self.registration.entry.activity;
+        let can_answer = self.phase == Phase::Running
+            && !matches!(activity, Some(Activity::Hung | Activity::Paused | Activity::Debugging));
+        if can_answer && matches!(stop, Stop::Timeout(_) | Stop::Asked | Stop::Signal(_)) {
+            self.send(Control::Agent(ToAgent::WrapUp));
+            self.await_files(inputs);
+        }
+    }
+
+    /// Waits for the agent to copy the command's files, unless it does not begin or a signal comes.
+    fn await_files(&mut self, inputs: &mpsc::Receiver<Input>) {
+        let (start, mut limit) = (Instant::now(), AGENT_PATIENCE);
+        while let Ok(input) = inputs.recv_timeout(limit.saturating_sub(start.elapsed())) {
+            match input {
+                Input::Event(Event::Agent(message)) => {
+                    self.recorder.agent(&message);
+                    match message {
+                        FromAgent::Uptime(_) => limit = COPY_PATIENCE,
+                        FromAgent::Kept(_) => return,
+                        _ => {}
+                    }
+                }
+                Input::Event(Event::Sample(sample)) => self.record_sample(&sample),
+                Input::Event(Event::Console(bytes)) => self.recorder.console(&bytes),
+                Input::Disconnected => return self.is_disconnected = true,
+                Input::Ended(..) | Input::Stop(Stop::Signal(_)) => return,
+                _ => {}
+            }
+            if start.elapsed() > limit {
+                return;
+            }
+        }
+    }
+
     /// Records the last events of a session until it ends, or with `until_gone` until it
     /// disconnects. Returns false if `limit` passes or another signal comes first.
     fn wind_down(
@@ -285,7 +329,7 @@ impl<'a> Run<'a> {
         true
     }
 
-    fn note(&mut self, event: Event, dir: &ResultDir) -> Result<(), Stop> {
+    fn note(&mut self, event: Event) -> Result<(), Stop> {
         match event {
             Event::Ready(facts) => {
                 tracing::debug!(kernel = facts.kernel, "the platform is ready");
@@ -299,8 +343,10 @@ impl<'a> Run<'a> {
                     .inspect_err(|error| self.recorder.record.warnings.push(format!("{error:#}")))
                     .unwrap_or(0);
                 self.recorder.platform_ready(facts);
-                let view = View::new(platform, target, &dir.real);
-                let run = Control::Run(Box::new(Target { credit_cycles, ..target.clone() }), view);
+                let files = BootFiles::read(&target.kernel, &self.settings.agent)
+                    .map_err(|error| Stop::Error(format!("{error:#}")))?;
+                self.queue(Box::new(|session| files.send(session)));
+                let run = Control::Run(Box::new(Target { credit_cycles, ..target.clone() }));
                 self.send_and(run, |server, session| server.launched(session.clone()));
             }
             Event::Console(bytes) => {
@@ -364,7 +410,9 @@ impl<'a> Run<'a> {
             job.terminal = terminal::size();
             self.raw_mode = job.terminal.and_then(|_| RawMode::enter().ok());
         }
-        let start = Control::Agent(ToAgent::Start(self.settings.setup.clone(), job));
+        let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let setup = Setup { time_of_day, ..self.settings.setup.clone() };
+        let start = Control::Agent(ToAgent::Start(setup.into(), job));
         self.send_and(start, move |server, _| server.booted(text_address));
     }
 }

@@ -110,6 +110,7 @@ fn probe_kvm(flags: &str, is_appliance: bool) -> Result<&'static str, String> {
 }
 
 /// Whether the CPU is QEMU's, whose SVM has flaws that would now and then hang a target.
+#[allow(unused_unsafe, reason = "safe only in Rust versions later than our oldest")]
 fn is_emulated() -> bool {
     // SAFETY: every x86-64 CPU has CPUID, and answers any leaf.
     let vendor = unsafe { std::arch::x86_64::__cpuid(HYPERVISOR_LEAF) };

@@ -1,11 +1,9 @@
 //! A minimal NBD server for QEMU. The existing crates answer each request before they read the
 //! next, which would leave the disk with no queue.
 
-use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use zerosim_model::protocol::{DiskRequest, MAX_DISK_TRANSFER};
 
 const OLD_STYLE: u64 = 0x0000_4202_8186_1253;
 const HAS_FLAGS: u32 = 1 << 0;
@@ -59,8 +57,8 @@ impl Request {
         if magic != REQUEST_MAGIC || request.bytes_moved() > MAX_PAYLOAD {
             return Err(ErrorKind::InvalidData.into());
         }
-        request.data = vec![0; request.bytes_moved() as usize];
         if request.command == WRITE {
+            request.data = vec![0; request.length as usize];
             client.read_exact(&mut request.data)?;
         }
         Ok((request.command != DISCONNECT).then_some(request))
@@ -70,17 +68,23 @@ impl Request {
         if matches!(self.command, READ | WRITE) { self.length } else { 0 }
     }
 
-    pub fn carry_out(mut self, file: &File) -> Reply {
+    /// Has `disk` do the request, in pieces that are small enough for it.
+    pub fn carry_out(self, mut disk: impl FnMut(DiskRequest) -> io::Result<Vec<u8>>) -> Reply {
+        let mut starts = (0..self.length).step_by(MAX_DISK_TRANSFER as usize);
         let done = match self.command {
-            READ => file.read_exact_at(&mut self.data, self.offset).map(|()| self.data),
-            WRITE => file.write_all_at(&self.data, self.offset).map(|()| Vec::new()),
-            TRIM => {
-                // A trim is only a hint, and not every file system can punch holes, so ignore
-                // errors.
-                let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-                let _ = fallocate(file, hole, self.offset, self.length.into());
-                Ok(Vec::new())
-            }
+            READ | WRITE => starts.try_fold(Vec::new(), |mut read, start| {
+                let offset = self.offset.saturating_add(start.into());
+                let length = MAX_DISK_TRANSFER.min(self.length - start);
+                read.append(&mut disk(match self.command {
+                    READ => DiskRequest::Read { offset, length },
+                    _ => {
+                        let data = self.data[start as usize..][..length as usize].to_vec().into();
+                        DiskRequest::Write { offset, data }
+                    }
+                })?);
+                Ok(read)
+            }),
+            TRIM => disk(DiskRequest::Discard { offset: self.offset, length: self.length }),
             _ => Err(ErrorKind::Unsupported.into()),
         };
         let number = |error: io::Error| match error.kind() {
@@ -104,25 +108,26 @@ impl Reply {
 mod tests {
     use super::*;
 
-    fn ask(
-        file: &File,
-        command: u16,
-        offset: u64,
-        length: u32,
-        data: &[u8],
-    ) -> io::Result<Vec<u8>> {
+    /// Asks a disk of 2 MiB, each of whose pieces reads as the number of the MiB that it starts in.
+    fn ask(command: u16, offset: u64, length: u32, data: &[u8]) -> io::Result<Vec<u8>> {
         let start = [&REQUEST_MAGIC.to_be_bytes()[..], &[0, 0], &command.to_be_bytes()].concat();
         let rest = [b"a cookie", &offset.to_be_bytes()[..], &length.to_be_bytes(), data].concat();
         let (request, mut reply) = (Request::read(&mut &[start, rest].concat()[..])?, Vec::new());
-        request.unwrap().carry_out(file).send(&mut reply).map(|()| reply.split_off(4))
+        let disk = |piece| match piece {
+            DiskRequest::Read { offset: offset @ ..0x20_0000, .. } => {
+                Ok(vec![(offset >> 20) as u8])
+            }
+            DiskRequest::Write { offset: 1, data } if data[..] == *b"abc" => Ok(Vec::new()),
+            _ => Err(ErrorKind::UnexpectedEof.into()),
+        };
+        request.unwrap().carry_out(disk).send(&mut reply).map(|()| reply.split_off(4))
     }
 
     #[test]
-    fn what_is_written_is_read_back_and_a_failure_has_no_data() {
-        let file = tempfile::tempfile().unwrap();
-        assert_eq!(ask(&file, WRITE, 1, 3, b"abc").unwrap(), b"\0\0\0\0a cookie");
-        assert_eq!(ask(&file, READ, 0, 4, b"").unwrap(), b"\0\0\0\0a cookie\0abc");
-        assert_eq!(ask(&file, READ, 0, 5, b"").unwrap(), b"\0\0\0\x05a cookie");
-        assert!(ask(&file, READ, 0, u32::MAX, b"").is_err());
+    fn a_large_request_goes_in_pieces_and_a_failure_has_no_data() {
+        assert_eq!(ask(WRITE, 1, 3, b"abc").unwrap(), b"\0\0\0\0a cookie");
+        assert_eq!(ask(READ, 0, 2 << 20, b"").unwrap(), b"\0\0\0\0a cookie\0\x01");
+        assert_eq!(ask(READ, 0, 3 << 20, b"").unwrap(), b"\0\0\0\x05a cookie");
+        assert!(ask(READ, 0, u32::MAX, b"").is_err());
     }
 }

@@ -1,0 +1,105 @@
+//! Translates the times of files from the user's clock to the target's.
+//!
+//! A target's time of day starts at the user's, and then falls behind by its hidden time. So a file
+//! that is written during a run would lie in the target's future, and `make` would build it again
+//! and again. Each request says what time it is in the target. A file is shown with the time that
+//! it was there when the file was written, which keeps all files in their true order.
+
+use std::collections::HashSet;
+use std::time::{Duration, SystemTime};
+
+/// Nanoseconds since 1970.
+pub type Time = i128;
+
+pub const SECOND: Time = 1_000_000_000;
+/// The most times that are remembered as the target's own.
+const MAX_CHOSEN: usize = 1 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Moment {
+    user: Time,
+    target: Time,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// Both times rise from each moment to the next. Between two, they are taken to rise evenly.
+    past: Vec<Moment>,
+    now: Moment,
+    /// Times that the target has set on files itself, as `cp -p` does. They are shown as they are.
+    chosen: HashSet<Time>,
+}
+
+impl Timeline {
+    /// Notes what time it is on both sides. Neither clock is allowed to step back.
+    pub fn note(&mut self, user: SystemTime, target: Duration) {
+        let user = user.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let [user, target] = [user, target].map(|time| time.as_nanos() as Time);
+        self.now = Moment { user: user.max(self.now.user), target: target.max(self.now.target) };
+        if self.past.is_empty() {
+            // The target's clock was set to the user's, and has not got ahead of it since.
+            let start = self.now.user.min(self.now.target);
+            self.past.push(Moment { user: start, target: start });
+        }
+        if self.past.last().is_some_and(|last| self.now.user - last.user > SECOND) {
+            self.past.push(self.now);
+        }
+    }
+
+    pub fn choose(&mut self, time: Time) {
+        let is_early = self.past.first().is_none_or(|first| time <= first.user);
+        if !is_early && self.chosen.len() < MAX_CHOSEN {
+            self.chosen.insert(time);
+        }
+    }
+
+    /// Returns the target's time for a time of the user's. It is the same at every call.
+    pub fn show(&mut self, time: Time) -> Time {
+        // A file that is in the future on the user's machine is so in the target too.
+        if self.chosen.contains(&time) || time > self.now.user + SECOND {
+            return time;
+        }
+        if self.past.last().is_some_and(|last| time > last.user) {
+            // The request that is being served may itself have written the file.
+            self.now.user = self.now.user.max(time);
+            self.past.push(self.now);
+        }
+        let next = self.past.partition_point(|moment| moment.user < time);
+        let Some(&[before, after]) = self.past.get(next.wrapping_sub(1)..=next) else {
+            return time;
+        };
+        let share = (time - before.user) as f64 / (after.user - before.user) as f64;
+        after.target.min(before.target + (share * (after.target - before.target) as f64) as Time)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn note(timeline: &mut Timeline, user: u64, target: u64) {
+        let user = SystemTime::UNIX_EPOCH + Duration::from_secs(user);
+        timeline.note(user, Duration::from_secs(target));
+    }
+
+    #[test]
+    fn a_file_has_the_targets_time_of_its_writing_and_keeps_it() {
+        let mut timeline = Timeline::default();
+        note(&mut timeline, 100, 100);
+        note(&mut timeline, 200, 110);
+        let times = [50, 100, 150, 200, 900].map(|seconds| seconds * SECOND);
+        let shown = times.map(|time| timeline.show(time));
+        assert_eq!(shown.map(|time| time / SECOND), [50, 100, 105, 110, 900]);
+        note(&mut timeline, 300, 290);
+        assert_eq!(times.map(|time| timeline.show(time)), shown);
+    }
+
+    #[test]
+    fn a_time_that_the_target_has_set_is_read_back() {
+        let mut timeline = Timeline::default();
+        note(&mut timeline, 100, 100);
+        note(&mut timeline, 200, 110);
+        timeline.choose(108 * SECOND);
+        assert_eq!(timeline.show(108 * SECOND), 108 * SECOND);
+    }
+}
