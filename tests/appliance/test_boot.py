@@ -29,7 +29,6 @@ def test_a_member_runs_a_target_without_root(node):
     )
     owner, record = node.succeed(script, user="alice").split("\n", 1)
     result = json.loads(record)
-    # It is QEMU that makes a target's files.
     assert owner == "alice"
     assert (result["platform"]["engine"], result["warnings"]) == ("host", [])
     assert result["time"]["hidden_s"] > 0
@@ -48,15 +47,15 @@ def test_a_cpu_that_is_not_there_is_refused(node):
 
 
 @pytest.mark.soak
-def test_roots_qemu_is_not_root_but_reads_roots_files_and_dies_with_0sim(node):
+def test_roots_qemu_has_no_privileges_and_dies_with_0sim(node):
     node.succeed("mkdir -m 700 /root/own; cd /root/own; echo secret >file; chmod 600 file")
     node.succeed(f"cd /root/own; {SMALL} -- cp file /run/0sim/out")
     owners = node.succeed("cd /root/own/out; cat file; stat -c %U . file")
-    assert owners.split() == ["secret", "root", "zerosim"]
+    assert owners.split() == ["secret", "root", "root"]
 
     node.succeed(f"cd /root/own; {SMALL}2 -- sleep infinity &>/dev/null &")
     qemu = node.wait_for(lambda: node.run("pgrep --uid zerosim qemu")[1].strip())
-    assert "0000000000000004" in node.succeed(f"grep CapPrm /proc/{qemu}/status")
+    assert "0000000000000000" in node.succeed(f"grep CapPrm /proc/{qemu}/status")
     (target,) = node.targets().values()
     node.succeed(f"kill -9 {target['pid']}")
     node.wait_for(lambda: node.run("pgrep --uid zerosim")[0] == 1)

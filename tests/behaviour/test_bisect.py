@@ -13,8 +13,8 @@ WORK = "int main(void) {{ for (volatile long i = 0; i < {steps}; i++); }}\n"
 STEP = """
 git clean -fdxq
 make -s
-exec "$0" run --ground-truth -m 256M --append quiet --kernel . --out "$(mktemp -d)" \
-    --fail-if 'elapsed_ns > 50ms' -- 0sim-measure ./work
+exec "$0" run --ground-truth -m 256M --append "quiet nolapic_timer" --kernel . \
+    --out "$(mktemp -d)" --fail-if 'elapsed_ns > 50ms' -- 0sim-measure ./work
 """
 
 

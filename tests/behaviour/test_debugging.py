@@ -102,6 +102,11 @@ def test_it_can_reach_this_machine(zerosim, target):
             assert connection.makefile().read() == "hello\n"
 
 
+def test_a_sysrq_key_gets_its_answer(zerosim, target):
+    assert "HELP : loglevel" in zerosim.output("sysrq", target.name, "h")
+    assert "one letter or digit" in zerosim.refusal("sysrq", target.name, "\x01x")
+
+
 def test_gdb_breaks_in_a_kernel_function_and_the_clock_shows_no_gap(target):
     assert "nokaslr" not in target.shell("cat /proc/cmdline")
     step = longest_step_s(target, STOP_S)
@@ -157,7 +162,10 @@ def test_a_killed_gdb_lets_the_target_go_on(zerosim, target):
 
 def test_a_kernel_that_has_stopped_is_hung_and_can_be_ended(zerosim, target):
     zerosim.output(*gdb(target.name, "break schedule", "continue", "set $pc = stop_this_cpu"))
+    stuck = zerosim.call("exec", target.name, "true")
+    assert (stuck.returncode, b"has hung" in stuck.stderr) == (125, True)
     target.wait_for("hung")
+    assert "has hung; see 0sim stacks" in zerosim.refusal("exec", target.name, "true")
     zerosim.output("stop", target.name)
     assert target.result["outcome"] == "interrupted"
     assert not (target.out / ".scratch-disk").exists()

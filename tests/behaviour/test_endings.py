@@ -70,6 +70,9 @@ def test_garbage_on_the_agents_channel_ends_the_run(zerosim, tmp_path, garbage, 
 def test_timeout(zerosim):
     run = zerosim.run(*SMALL, *zerosim.quick, "--timeout", "40s", *IDLE).ended("timeout", 124)
     assert "timed out after 40s" in run.stderr
+    # On a slow machine, the target may still be booting.
+    assert ("do_idle" if run.stdout else "vCPU 0") in (run.out / "stacks.txt").read_text()
+    (run.out / "stacks.txt").unlink()
     assert "Linux version" in run.console
     left_only_the_result(zerosim, run)
 

@@ -1,11 +1,14 @@
 """Detached targets on a lasting platform, and the commands that address them."""
 
+import contextlib
 import json
 import os
 import pty
 import random
 import select
+import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -123,6 +126,83 @@ def test_a_later_run_sees_a_file_that_has_changed(zerosim, target):
     (zerosim.cwd / "note").write_text("second, and longer")
     run = zerosim.run("--platform", "default", "-m", "256M", *zerosim.quick, "cat", "note")
     assert run.ok().stdout == b"second, and longer"
+
+
+def test_exec_sees_files_as_they_are_when_it_starts(zerosim, target):
+    folder = zerosim.cwd / "built"
+
+    def build(program, word):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        shutil.copy(program, folder / "program")
+        (folder / word).touch()
+
+    build("/bin/sleep", "old")
+    assert target.shell("cd built; ls; [ ! -e new ]; ./program 0") == "old\nprogram\n"
+    # The old program is still running, in the old folder, while both are replaced.
+    script = "cd built; echo up; ./program 100000"
+    with zerosim.popen("exec", "one", "sh", "-c", script) as server:
+        assert server.stdout.readline() == b"up\n"
+        target.shell("until pgrep -x program; do :; done")
+        build("/bin/echo", "new")
+        assert target.shell("cd built; ./program *; [ ! -e old ]") == "new program\n"
+        assert server.poll() is None
+        server.kill()
+
+
+def test_no_file_lies_in_the_targets_future(zerosim, target):
+    (zerosim.cwd / "Makefile").write_text("$(ZEROSIM_OUT)/made: Makefile\n\t@echo made | tee $@\n")
+    assert target.shell("make -s 2>&1; make -s 2>&1") == "made\n"
+    (zerosim.cwd / "Makefile").touch()
+    assert target.shell("make -s 2>&1; make -s 2>&1") == "made\n"
+
+
+@pytest.mark.parametrize(("clock", "is_billed"), [("virtual", False), ("host", True)])
+def test_a_wait_for_the_users_machine_takes_no_target_time(zerosim, clock, is_billed):
+    script = """
+        echo watching; start=${EPOCHREALTIME/[.,]/} longest=0
+        until [[ -e $ZEROSIM_OUT/done ]]; do
+            now=${EPOCHREALTIME/[.,]/}; ((now - start > longest)) && longest=$((now - start))
+            start=$now
+        done
+        echo $longest
+    """
+    options = ["--platform", "default", "-m", "256M", *zerosim.quick, "--clock", clock]
+    with zerosim.start(*options, "bash", "-c", script) as (process, out):
+        assert process.stdout.readline() == b"watching\n"
+        # The run is the server of the target's files.
+        for number, seconds in [(signal.SIGSTOP, 5), (signal.SIGCONT, 2)]:
+            process.send_signal(number)
+            time.sleep(seconds)
+        (out / "from-target/done").touch()
+        longest_us = int(finish(process, out).ok().stdout)
+    assert longest_us > 2e6 if is_billed else longest_us < 1e4
+
+
+def test_a_forwarded_port_reaches_a_server_from_loopback_only(zerosim):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        options = ["-m", "256M", *zerosim.quick, "--forward", f"{port}:11211"]
+        assert f"127.0.0.1:{port}" in zerosim.refusal("run", *options, "--platform", "default")
+    server = zerosim.detach("server", *options, "--", "memcached", "-u", "root", "-l", "127.0.0.1")
+    value = random.Random(1).randbytes(300_000)
+
+    def ask():
+        client = socket.create_connection(("127.0.0.1", port))
+        with client, contextlib.suppress(ConnectionError):
+            client.sendall(b"set k 0 0 %d\r\n%s\r\nget k\r\nquit\r\n" % (len(value), value))
+            return client.makefile("rb").read()
+
+    assert wait_until(ask, interval=1) == b"STORED\r\nVALUE k 0 300000\r\n%s\r\nEND\r\n" % value
+    listening = [line.split()[1] for line in Path("/proc/net/tcp").read_text().splitlines()]
+    assert {at for at in listening if at.endswith(f":{port:04X}")} == {f"0100007F:{port:04X}"}
+    zerosim.output("stop", server.name)
+
+
+def test_the_platforms_qemu_is_confined(zerosim, target):
+    status = Path(f"/proc/{zerosim.platform()['pid']}/status").read_text()
+    assert "NoNewPrivs:\t1\n" in status
+    assert "Seccomp:\t2\n" in status
 
 
 def test_console_follows_until_stop_which_waits_for_the_result(zerosim, target):

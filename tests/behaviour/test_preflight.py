@@ -173,12 +173,10 @@ def test_ram_is_split_only_to_fit_kvms_slots_and_the_target_is_not_told(
     assert ("numa=off" in option(target, "-append")) == (backends > 1)
 
 
-def test_there_is_no_network_and_no_writing_outside_the_result_unless_asked(zerosim):
-    folders = ["/mine", "/run/zerosim/writable/from-target"]
-    for plan, folder in zip(plans(zerosim, "--out", "mine"), folders, strict=True):
-        assert "-netdev" not in plan
-        (writable,) = (text for text in options(plan, "-fsdev") if "readonly=off" in text)
-        assert writable.endswith(folder)
+def test_no_qemu_has_a_folder_and_none_has_a_network_unless_asked(zerosim):
+    for plan in plans(zerosim, "--share", "."):
+        assert not {"-netdev", "-fsdev"} & set(plan)
+        assert "spawn=deny" in option(plan, "-sandbox")
     assert all("-netdev" in plan for plan in plans(zerosim, "--network"))
 
 

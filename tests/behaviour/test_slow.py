@@ -105,11 +105,10 @@ def fio(zerosim, model):
     return latencies
 
 
-def throttle_the_platforms_disk(zerosim, operations):
-    """A scratch disk is in the result directory, which is the platform's writable share."""
-    zerosim.wrap_qemu(
-        f'set -- "${{@/id=writable,/id=writable,throttling.iops-total={operations},}}"'
-    )
+def make_the_run_stutter(zerosim):
+    """A scratch disk is served by the run, which from now on is stopped for most of the time."""
+    stutter = "while kill -STOP $$; do sleep 0.02; kill -CONT $$; sleep 0.005; done 2>/dev/null"
+    zerosim.wrapper = ["sh", "-c", f'({stutter}) >/dev/null & exec "$@"', "sh"]
 
 
 @pytest.fixture(scope="module")
@@ -119,10 +118,10 @@ def instant(program, tmp_path_factory):
 
 
 @pytest.mark.soak
-@pytest.mark.parametrize("operations", [None, 50], ids=["usual", "throttled"])
-def test_fio_sees_the_model_and_not_the_platforms_disk(zerosim, instant, operations):
-    if operations:
-        throttle_the_platforms_disk(zerosim, operations)
+@pytest.mark.parametrize("stutters", [False, True], ids=["usual", "stuttering"])
+def test_fio_sees_the_model_and_not_the_platforms_disk(zerosim, instant, stutters):
+    if stutters:
+        make_the_run_stutter(zerosim)
     late = fio(zerosim, "latency=100us")
     assert late["small"] - instant["small"] == pytest.approx(100_000, rel=0.05)
     narrow = fio(zerosim, "bandwidth=500M")

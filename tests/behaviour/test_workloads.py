@@ -5,12 +5,11 @@ from itertools import pairwise
 
 import pytest
 
-from framework.zerosim import GIB, MIB, Zerosim, wait_until
+from framework.zerosim import ALONE, GIB, MIB, Zerosim, wait_until
 
 BASH = ("--", "/run/0sim/guest/bin/bash", "-c")
 MONITORS = ["buddyinfo", "meminfo", "psi", "vmstat"]
 # With no platform, most of a boot's wall time would go to calibrating that timer.
-ALONE = ("--ground-truth", "--append", "quiet nolapic_timer")
 
 # Each step has a result directory of its own, with its output and status beside the rest.
 PRELUDE = """

@@ -18,6 +18,8 @@ MIB, GIB, TIB = 1 << 20, 1 << 30, 1 << 40
 SMALL = ("--memory", "512M", "--platform-memory", "1G")
 # Each character on the console is an exit, and a whole log doubles the time of a boot.
 TERSE = ("--append", "loglevel=6")
+# With no platform. Calibrating the APIC timer would take an emulator most of the boot.
+ALONE = ("--ground-truth", "--append", "quiet nolapic_timer")
 # Only against hangs: no test should come near it.
 PATIENCE = 1200
 
@@ -82,7 +84,7 @@ class Zerosim:
         self.quick_kernel = (program.parent / "../lib/0sim/platform/bzImage").resolve()
         self.quick = ("--kernel", self.quick_kernel, *TERSE)
         # With no platform either, a run takes seconds.
-        self.quickest = ("--ground-truth", "-m", "256M", *self.quick[:2], "--append", "quiet")
+        self.quickest = ("-m", "256M", *self.quick[:2], *ALONE)
 
     def call(self, *args, stdin=b"", timeout=PATIENCE):
         return subprocess.run(

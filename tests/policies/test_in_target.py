@@ -7,9 +7,8 @@ import pytest
 from framework import tools
 from framework.checkout import ROOT
 from framework.results import cells, record
-from framework.zerosim import MIB
+from framework.zerosim import ALONE, MIB
 
-ALONE = ("--ground-truth", "--append", "quiet nolapic_timer")
 EXAMPLES = ROOT / "examples/policies"
 HOUR = 3600
 

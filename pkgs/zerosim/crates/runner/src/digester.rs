@@ -90,8 +90,11 @@ impl Digester {
         Ok(Digests {
             kernel: (self.digest(image, of_file))
                 .with_context(|| format!("cannot read {}", image.display()))?,
-            modules: (kernel.modules_dir.as_ref())
-                .and_then(|folder| self.digest(folder.as_ref(), of_modules)),
+            modules: kernel.modules_dir.as_ref().and_then(|folder| match spec.kernel {
+                Some(_) => self.digest(folder.as_ref(), of_modules),
+                // The stock kernel's thousands of modules are built with it, and never change alone.
+                None => self.digest(&Path::new(folder).join("modules.order"), of_file),
+            }),
             program: program.and_then(|program| self.digest(&program, of_input)),
             inputs,
         })
