@@ -13,8 +13,8 @@ build_packages=(
 	mmdebstrap patch patchelf python3 rsync squashfs-tools-ng uidmap xz-utils
 )
 test_packages=(
-	clang cpio e2fsprogs fish g++ gdb git isolinux libcap-dev libclang-rt-dev liblz4-dev
-	libnuma-dev man-db python3-venv shellcheck syslinux-common xorriso zsh
+	busybox-static clang cpio e2fsprogs fish g++ gdb git isolinux libcap-dev libclang-rt-dev
+	liblz4-dev libnuma-dev man-db python3-venv shellcheck syslinux-common xorriso zsh
 )
 soak_packages=(fio munge slurm-client slurmctld slurmd)
 

@@ -9,6 +9,7 @@
   linuxKernel,
   bashInteractive,
   coreutils,
+  kmod,
   memcached,
   procps,
   redis,
@@ -37,6 +38,7 @@ buildEnv {
     cbmm
     coreutils
     extmem
+    kmod
     memcached
     # It shares `kill` and `uptime` with coreutils.
     (lib.lowPrio procps)

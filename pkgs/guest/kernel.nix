@@ -1,6 +1,5 @@
-# A kernel package, laid out for a target: boot/vmlinuz, and under lib/modules
-# what the agent loads. The modules are unpacked, because nixpkgs' kernels
-# cannot do that themselves.
+# A kernel package, laid out for a target: boot/vmlinuz, and links to its modules
+# under lib/modules. Those that the agent loads are unpacked, so that no run has to.
 {
   lib,
   runCommand,
@@ -31,6 +30,7 @@ runCommand "target-kernel-${kernel.version}"
     if [[ -d ${modules}/lib/modules ]]; then
       folder=$out/lib/modules/${release}
       install -Dm644 -t $folder ${modules}/lib/modules/${release}/modules.{order,builtin,builtin.modinfo}
+      cp --recursive --symbolic-link --no-preserve=mode ${modules}/lib/modules/${release}/kernel $folder
       resolve() {
         modprobe --config /dev/null --dirname ${modules} --set-version ${release} --show-depends "$@"
       }
@@ -38,9 +38,13 @@ runCommand "target-kernel-${kernel.version}"
         resolve --all ${lib.escapeShellArgs needed}
         # A kernel need not support a disk or a network.
         for name in ${lib.escapeShellArgs optional}; do resolve --quiet "$name" || true; done
-      } | awk '$1 == "insmod" { print $2 }' | sort -u | xargs -r install -m644 -t $folder
-      find $folder -name '*.xz' -exec xz --decompress {} +
-      find $folder -name '*.zst' -exec zstd --decompress --quiet --rm {} +
+      } | awk '$1 == "insmod" { print $2 }' | sort -u | while read -r module; do
+        link=$folder/''${module#*/lib/modules/${release}/}
+        case $link in
+          *.xz) xz --decompress --stdout "$module" >"''${link%.*}" && rm "$link" ;;
+          *.zst) zstd --decompress --stdout "$module" >"''${link%.*}" && rm "$link" ;;
+        esac
+      done
       depmod --basedir $out ${release}
     fi
   ''

@@ -4,9 +4,9 @@
 //! first, so that a table of results is not crowded out by a build or a scratch file.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Read, Seek};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{SeekFrom, seek};
@@ -70,10 +70,13 @@ impl Keeper {
         let (to, mut kept) = (result.join(&folder), KeptFiles { folder, ..KeptFiles::default() });
         let mut made = HashSet::new();
         for (path, file) in &files {
-            let (bytes, parent) = (data_bytes(file), to.join(path).with_file_name(""));
+            let bytes = data_bytes(file);
             let fits = kept.files < MAX_FILES && kept.bytes + bytes <= MAX_BYTES;
-            if fits && made.insert(parent.clone()) {
-                let _ = fs::create_dir_all(parent);
+            let folders: Vec<_> = path.ancestors().skip(1).filter(|_| fits).collect();
+            for folder in folders.into_iter().rev().filter(|&folder| made.insert(folder)) {
+                // What was in a private folder stays private.
+                let mode = self.written.join(folder).metadata().map_or(0, |folder| folder.mode());
+                let _ = DirBuilder::new().mode(mode | 0o700).create(to.join(folder));
             }
             if fits && copy(&self.written.join(path), &to.join(path), file).is_ok() {
                 (kept.files, kept.bytes) = (kept.files + 1, kept.bytes + bytes);

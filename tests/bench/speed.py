@@ -1,0 +1,62 @@
+"""How long a small target takes on the wall, beside virtme-ng. docs/files.md has the method."""
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from framework.checkout import BUILD, QEMU
+from framework.zerosim import MIB
+
+READ, WRITTEN = 32, 16
+# Each step ends with a line that is not empty, and is timed by the arrival of that line.
+SCRIPT = f"""
+echo booted
+/usr/bin/python3 -c 'import json'; echo python
+cat "$0" >/dev/null; echo read
+head -c {WRITTEN}M /dev/zero; echo; echo written
+"""
+ROWS = {
+    "booted": ("to the command's start, s", lambda seconds: seconds),
+    "python": ("python3 -c 'import json', s", lambda seconds: seconds),
+    "read": ("reading a file, MiB/s", lambda seconds: READ / seconds),
+    "written": ("output, MiB/s", lambda seconds: WRITTEN / seconds),
+}
+
+
+def zerosim(build, *options):
+    return lambda command: [build / "bin/0sim", "run", "-q", "-m", "512M", *options, "--", *command]
+
+
+def virtme(command):
+    guest = BUILD / "lib/0sim/guest"
+    return [
+        *(Path(sys.executable).with_name("virtme-run"), "--kimg", guest / "boot/vmlinuz"),
+        *("--qemu-bin", QEMU, "--disable-kvm", "--force-9p", "--memory", "512M"),
+        *("--mods", "use", "--script-sh", shlex.join(map(str, command))),
+    ]
+
+
+def measure(runner, folder):
+    """Each figure, by its name."""
+    file = folder / "file"
+    file.write_bytes(os.urandom(READ * MIB))
+    figures, then = {}, time.monotonic()
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(runner(["sh", "-c", SCRIPT, file]), cwd=folder, **streams) as process:
+        for line in process.stdout:
+            if row := ROWS.get(line[:9].decode().strip()):
+                now = time.monotonic()
+                figures[row[0]], then = row[1](now - then), now
+    assert (process.returncode, len(figures)) == (0, len(ROWS))
+    return figures
+
+
+def table(columns):
+    def row(name):
+        return f"{name:30}" + "".join(f"{figures[name]:>14.1f}" for figures in columns.values())
+
+    names = [name for name, _ in ROWS.values()]
+    return "\n".join([" " * 30 + "".join(f"{title:>14}" for title in columns), *map(row, names)])
