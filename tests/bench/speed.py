@@ -13,10 +13,17 @@ from framework.zerosim import MIB
 READ, WRITTEN = 32, 16
 # Each step ends with a line that is not empty, and is timed by the arrival of that line.
 SCRIPT = f"""
+set -e
 echo booted
-/usr/bin/python3 -c 'import json'; echo python
+/usr/bin/python3 -c 'import json'
+echo python
 cat "$0" >/dev/null; echo read
 head -c {WRITTEN}M /dev/zero; echo; echo written
+"""
+# On a machine without udev, virtme-ng does not find the port for its own output.
+FIND_PORT = """
+name=$(grep -lx virtme.stdout /sys/class/virtio-ports/*/name)
+[ -d /dev/virtio-ports ] || exec >/dev/$(basename "${name%/name}")
 """
 ROWS = {
     "booted": ("to the command's start, s", lambda seconds: seconds),
@@ -35,7 +42,7 @@ def virtme(command):
     return [
         *(Path(sys.executable).with_name("virtme-run"), "--kimg", guest / "boot/vmlinuz"),
         *("--qemu-bin", QEMU, "--disable-kvm", "--force-9p", "--memory", "512M"),
-        *("--mods", "use", "--script-sh", shlex.join(map(str, command))),
+        *("--mods", "use", "--script-sh", FIND_PORT + shlex.join(map(str, command))),
     ]
 
 
@@ -50,7 +57,7 @@ def measure(runner, folder):
             if row := ROWS.get(line[:9].decode().strip()):
                 now = time.monotonic()
                 figures[row[0]], then = row[1](now - then), now
-    assert (process.returncode, len(figures)) == (0, len(ROWS))
+    assert len(figures) == len(ROWS), figures
     return figures
 
 
