@@ -1,14 +1,19 @@
 """--kernel, with kernels that work, half work, and do not."""
 
-import lzma
+import gzip
 import os
 import shutil
+import struct
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from framework.zerosim import SMALL
+
+BUILT_IN = "X86 BLK_DEV_INITRD DEVTMPFS TMPFS PROC_FS SYSFS BINFMT_ELF SERIAL_8250_CONSOLE"
+DEFCONFIG = dict.fromkeys([*BUILT_IN.split(), "VIRTIO_PCI", "VIRTIO_CONSOLE"], "y")
+COMPRESSORS = {"gz": "gzip", "xz": "xz", "zst": "zstd"}
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +38,7 @@ def tree(lib, stock_modules, tmp_path):
     shutil.copyfile(lib / "guest/boot/vmlinuz", tree / "arch/x86/boot/bzImage")
     for name in ["modules.builtin", "modules.builtin.modinfo"]:
         shutil.copyfile(stock_modules / name, tree / name)
-    modules = sorted(stock_modules.glob("*.ko"))
+    modules = sorted(stock_modules.rglob("*.ko"))
     for module in modules:
         shutil.copyfile(module, tree / "fs" / module.name)
     (tree / "modules.order").write_text("".join(f"fs/{module.stem}.o\n" for module in modules))
@@ -56,25 +61,44 @@ def stock_package(lib, root, place="usr/lib"):
     image = stock_kernel_without("nothing", lib, root)
     (modules,) = root.glob("lib/modules/*")
     image.rename(image.with_name(f"vmlinuz-{modules.name}"))
-    for file in modules.glob("modules.*"):
-        if file.name not in ["modules.order", "modules.builtin", "modules.builtin.modinfo"]:
-            file.unlink()
+    (modules / "modules.dep").unlink()
     (modules / "build").symlink_to("/usr/src/linux")
     (root / place).parent.mkdir(exist_ok=True)
     (root / "lib").rename(root / place)
     return pack(root)
 
 
-def plan(zerosim, kernel):
-    done = zerosim.call("run", *SMALL, "--dry-run", "--kernel", kernel)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.decode()
+def plan(zerosim, kernel, *options):
+    return zerosim.output("run", *SMALL, "--dry-run", "--kernel", kernel, *options)
 
 
-def refusal(zerosim, kernel):
-    done = zerosim.call("run", *SMALL, "--dry-run", "--kernel", kernel)
-    assert (done.returncode, done.stdout) == (2, b"")
-    return done.stderr.decode()
+def refusal(zerosim, kernel, *options):
+    return zerosim.refusal("run", *SMALL, "--dry-run", "--kernel", kernel, *options)
+
+
+def config(**options):
+    """That of `make defconfig`, as far as a target cares, with some more options."""
+    return "".join(f"CONFIG_{name}={value}\n" for name, value in (DEFCONFIG | options).items())
+
+
+def write_image(path, release, payload=b""):
+    """A bzImage that cannot boot, with just a header and a compressed payload."""
+    setup, packed = bytearray(1024), gzip.compress(payload)
+    setup[0x1F1], setup[0x20F], setup[0x236] = 1, 1, 1
+    struct.pack_into("4sH", setup, 0x202, b"HdrS", 0x20F)
+    struct.pack_into("II", setup, 0x248, 0, len(packed))
+    struct.pack_into("64s", setup, 0x300, release.encode())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(setup + packed)
+    return path
+
+
+def embedded(text):
+    return b"IKCFG_ST" + gzip.compress(text.encode()) + b"IKCFG_ED"
+
+
+def contents(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
 
 
 def staged(cache):
@@ -86,17 +110,24 @@ def change_release(file, release):
     file.write_bytes(file.read_bytes().replace(release.encode(), b"9" + release[1:].encode()))
 
 
-def stock_kernel_without(module, lib, folder):
+def stock_kernel_without(module, lib, folder, suffix="xz"):
     """An installed kernel as a distribution lays it out and compresses it, but for one module."""
-    for part in ["boot", "lib/modules"]:
-        shutil.copytree(lib / "guest" / part, folder / part)
-    (index,) = folder.glob("lib/modules/*/modules.dep")
-    for plain in index.parent.glob("*.ko"):
-        packed = lzma.compress(plain.read_bytes(), check=lzma.CHECK_CRC32, preset=1)
-        plain.with_suffix(".ko.xz").write_bytes(packed)
-        plain.unlink()
-    lines = index.read_text().replace(".ko", ".ko.xz").splitlines(keepends=True)
-    index.write_text("".join(line for line in lines if not line.startswith(f"{module}.ko")))
+    shutil.copytree(lib / "guest/boot", folder / "boot")
+    (stock,) = (lib / "guest/lib/modules").iterdir()
+    modules = folder / "lib/modules" / stock.name
+    modules.mkdir(parents=True)
+    for name in ["modules.order", "modules.builtin", "modules.builtin.modinfo"]:
+        shutil.copyfile(stock / name, modules / name)
+    index = ""
+    for line in (stock / "modules.dep").read_text().splitlines(keepends=True):
+        path = line.split(":")[0]
+        if path.endswith(".ko") and not f"/{path}".endswith(f"/{module}.ko"):
+            command = [COMPRESSORS[suffix], "-1c", *["--check=crc32"] * (suffix == "xz")]
+            packed = subprocess.check_output([*command, stock / path])
+            (modules / path).parent.mkdir(parents=True, exist_ok=True)
+            (modules / f"{path}.{suffix}").write_bytes(packed)
+            index += line.replace(".ko", f".ko.{suffix}")
+    (modules / "modules.dep").write_text(index)
     return folder / "boot/vmlinuz"
 
 
@@ -120,10 +151,88 @@ def test_without_overlayfs_files_are_read_only(zerosim, lib, tmp_path):
     assert "CONFIG_OVERLAY_FS" in run.stderr
 
 
-def test_without_9p_the_missing_option_is_named(zerosim, lib, tmp_path):
-    kernel = stock_kernel_without("9p", lib, tmp_path)
-    run = zerosim.run(*SMALL, "--kernel", kernel, "--append", "quiet", "true")
-    assert "CONFIG_9P_FS" in run.ended("simulator-error", 125).result["message"]
+def test_each_option_that_a_kernel_lacks_is_named_before_it_boots(zerosim, tmp_path):
+    image = write_image(tmp_path / "bzImage", "1.0", embedded(config()))
+    said = refusal(zerosim, image)
+    assert "lacks CONFIG_FUSE_FS; run `scripts/config -e FUSE_FS -e OVERLAY_FS`" in said
+
+    write_image(image, "1.0", embedded(config(FUSE_FS="y")))
+    plan(zerosim, image)
+    said = refusal(zerosim, image, "--scratch-disk", "64M", "--network")
+    assert "lacks CONFIG_VIRTIO_BLK, CONFIG_INET, CONFIG_VIRTIO_NET;" in said
+
+
+@pytest.mark.parametrize(
+    ("image", "file"),
+    [
+        ("arch/x86/boot/bzImage", ".config"),
+        ("boot/vmlinuz-1.0", "boot/config-1.0"),
+        ("usr/lib/modules/1.0/vmlinuz", "usr/lib/modules/1.0/config"),
+    ],
+)
+def test_a_configuration_file_counts_unless_the_image_knows_better(zerosim, tmp_path, image, file):
+    root = tmp_path / "root"
+    write_image(root / image, "1.0")
+    plan(zerosim, root)
+    (root / file).write_text(config())
+    write_image(root / image, "1.0")
+    assert "lacks CONFIG_FUSE_FS;" in refusal(zerosim, root)
+    write_image(root / image, "1.0", embedded(config(FUSE_FS="y")))
+    plan(zerosim, root)
+
+
+def test_a_bare_image_is_judged_by_its_symbols(zerosim, lib, stock_modules, platform_kernel):
+    plan(zerosim, platform_kernel, "--scratch-disk", "64M", "--network")
+    image = shutil.copyfile(lib / "guest/boot/vmlinuz", zerosim.cwd / "bzImage")
+    change_release(image, stock_modules.name)
+    plan(zerosim, image)
+    said = refusal(zerosim, image, "--scratch-disk", "64M")
+    assert "does not have CONFIG_VIRTIO_BLK built in, and its modules cannot be found" in said
+
+
+def test_a_driver_that_is_not_among_the_modules_is_named(zerosim, lib, tmp_path):
+    kernel = stock_kernel_without("virtio_blk", lib, tmp_path)
+    said = refusal(zerosim, kernel, "--scratch-disk", "64M")
+    assert "CONFIG_VIRTIO_BLK neither built in nor among its modules" in said
+
+
+def test_our_own_kernels_need_no_cache(zerosim, platform_kernel, cache):
+    zerosim.output("run", *SMALL, "--dry-run", "--scratch-disk", "64M", "--network")
+    assert not cache.exists()
+    for name in ["HOME", "XDG_CACHE_HOME"]:
+        zerosim.env.pop(name, None)
+    zerosim.output("run", *SMALL, "--dry-run")
+    plan(zerosim, platform_kernel)
+
+
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_an_unpacked_package_is_indexed_and_uncompressed_in_the_cache(
+    zerosim, lib, stock_modules, cache, tmp_path, suffix
+):
+    root = tmp_path / "root"
+    stock_kernel_without("nothing", lib, root, suffix)
+    (root / "lib/modules" / stock_modules.name / "modules.dep").unlink()
+    before = contents(root)
+    for _ in range(2):
+        plan(zerosim, root, "--scratch-disk", "64M")
+    assert contents(root) == before
+    assert len(staged(cache)) == 1
+    (plain,), (original,) = (place.rglob("virtio_blk.ko") for place in [cache, stock_modules])
+    assert plain.read_bytes() == original.read_bytes()
+
+
+def test_a_damaged_module_is_named(zerosim, lib, tmp_path):
+    kernel = stock_kernel_without("nothing", lib, tmp_path)
+    (module,) = tmp_path.rglob("overlay.ko.xz")
+    module.write_bytes(module.read_bytes()[:1000])
+    assert f"cannot unpack its module {module}: " in refusal(zerosim, kernel)
+
+
+def test_a_root_with_several_kernels_lists_them(zerosim, tmp_path):
+    first = write_image(tmp_path / "root/usr/lib/modules/1.0/vmlinuz", "1.0")
+    second = write_image(tmp_path / "root/boot/vmlinuz-2.0", "2.0")
+    assert f"so name one of {first}, {second}\n" in refusal(zerosim, tmp_path / "root")
+    assert str(first) in plan(zerosim, first.parent)
 
 
 def test_a_damaged_image_does_not_hang_the_run(zerosim, lib, tmp_path):
@@ -142,18 +251,18 @@ def test_a_trees_modules_are_staged_as_links_until_it_is_rebuilt(zerosim, tree, 
     for _ in range(2):
         plan(zerosim, tree / path)
     (first,) = staged(cache)
-    assert (first / "kernel/fs/9p.ko").readlink() == tree / "fs/9p.ko"
-    assert "kernel/fs/9p.ko: kernel/fs/" in (first / "modules.dep").read_text()
+    assert (first / "kernel/fs/ext4.ko").readlink() == tree / "fs/ext4.ko"
+    assert "kernel/fs/ext4.ko: kernel/fs/" in (first / "modules.dep").read_text()
 
-    os.utime(tree / "fs/9p.ko")
+    os.utime(tree / "fs/ext4.ko")
     plan(zerosim, tree / path)
     assert len(staged(cache)) == 2
 
 
-def test_a_tree_without_modules_needs_no_cache(zerosim, tree, cache):
+def test_a_tree_without_modules_needs_no_cache(zerosim, tree):
     (tree / "modules.order").unlink()
+    zerosim.env["CACHE_DIRECTORY"] = str(tree / "modules.builtin/cache")
     plan(zerosim, tree)
-    assert not cache.exists()
 
 
 def test_a_stale_or_unbuilt_module_that_is_not_needed_is_skipped(
@@ -165,15 +274,15 @@ def test_a_stale_or_unbuilt_module_that_is_not_needed_is_skipped(
     plan(zerosim, tree)
     (folder,) = staged(cache)
     names = {link.name for link in folder.glob("kernel/fs/*")}
-    assert names == {module.name for module in stock_modules.glob("*.ko")}
+    assert names == {module.name for module in stock_modules.rglob("*.ko")}
 
 
 def test_a_tree_without_a_needed_module_is_told_to_make_it(zerosim, tree, stock_modules):
     change_release(tree / "arch/x86/boot/bzImage", stock_modules.name)
     assert f"was built for {stock_modules.name}, not for 9" in refusal(zerosim, tree)
     (tree / "modules.order").unlink()
-    (tree / ".config").write_text("CONFIG_9P_FS=m\n")
-    assert "9p is not built; run `make modules`" in refusal(zerosim, tree)
+    (tree / ".config").write_text("CONFIG_FUSE_FS=m\n")
+    assert "fuse is not built; run `make modules`" in refusal(zerosim, tree)
 
 
 def test_the_cache_is_systemds_if_it_gives_one(zerosim, tree, tmp_path):
@@ -191,7 +300,7 @@ def test_a_package_is_unpacked_once_until_it_is_replaced(zerosim, lib, cache, tm
         plans = list(pool.map(lambda _: plan(zerosim, package), range(3)))
     (folder,) = staged(cache)
     assert all(f"{folder.parents[2]}/boot/vmlinuz" in text for text in plans)
-    assert "9p.ko.xz: " in (folder / "modules.dep").read_text()
+    assert "ext4.ko.xz: " in (folder / "modules.dep").read_text()
     assert not [path for path in cache.rglob("*") if path.is_symlink()]
 
     plan(zerosim, pack(tmp_path / "package", Version="2"))

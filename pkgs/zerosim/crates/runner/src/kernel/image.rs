@@ -1,10 +1,13 @@
-//! Checks a bzImage, and reads its release.
+//! Checks a bzImage, reads its release, and unpacks the kernel in it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::KernelError;
+use anyhow::Context;
+
+use super::{KernelError, compression};
 
 /// The largest size of a bzImage's real-mode part, which holds its header and version.
 const MAX_SETUP: u64 = 64 << 10;
@@ -12,6 +15,8 @@ const MAX_SETUP: u64 = 64 << 10;
 pub struct Image {
     pub path: PathBuf,
     pub release: String,
+    /// Where the compressed kernel is in the file.
+    pub payload: Range<usize>,
 }
 
 impl Image {
@@ -25,7 +30,7 @@ impl Image {
         let mut setup = Vec::new();
         File::open(&path)?.take(MAX_SETUP).read_to_end(&mut setup)?;
         let release = read_release(&setup, metadata.len())?;
-        Ok(Self { path, release })
+        Ok(Self { path, release, payload: payload(&setup).unwrap_or_default() })
     }
 
     /// Returns `lib/modules/RELEASE`, or `None` if the release is not a plain name and could lead
@@ -33,6 +38,19 @@ impl Image {
     pub fn modules_path(&self) -> Option<PathBuf> {
         let is_name = Path::new(&self.release).file_name() == Some(self.release.as_ref());
         is_name.then(|| Path::new("lib/modules").join(&self.release))
+    }
+
+    /// Returns the name that a package gives to the kernel's configuration, beside its image.
+    pub fn config_name(&self) -> String {
+        format!("config-{}", self.release.replace('/', "_"))
+    }
+
+    /// Returns the ELF file that the image unpacks when it boots.
+    pub fn unpack(&self) -> anyhow::Result<Vec<u8>> {
+        let image = fs::read(&self.path)?;
+        compression::unpack(
+            image.get(self.payload.clone()).context("its header points outside it")?,
+        )
     }
 }
 
@@ -45,9 +63,7 @@ fn read_release(setup: &[u8], actual: u64) -> Result<String, KernelError> {
     if setup.len() < 0x240 || &setup[0x202..0x206] != b"HdrS" {
         return Err(KernelError::NotAnImage);
     }
-    let field = |offset: usize, bytes: usize| {
-        setup[offset..offset + bytes].iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
-    };
+    let field = |offset, bytes| header_field(setup, offset, bytes).unwrap_or_default();
     let (setup_sectors, paragraphs) = (field(0x1f1, 1), field(0x1f4, 4));
     let (protocol, version_offset, load_flags) =
         (field(0x206, 2), field(0x20e, 2), field(0x236, 2));
@@ -62,6 +78,18 @@ fn read_release(setup: &[u8], actual: u64) -> Result<String, KernelError> {
     }
     let version = setup.get(version_offset as usize + 0x200..).unwrap_or_default();
     Ok(version.iter().take_while(|byte| byte.is_ascii_graphic()).map(|&b| char::from(b)).collect())
+}
+
+fn payload(setup: &[u8]) -> Option<Range<usize>> {
+    let field = |offset, bytes| Some(header_field(setup, offset, bytes)? as usize);
+    let (setup_sectors, offset, length) = (field(0x1f1, 1)?, field(0x248, 4)?, field(0x24c, 4)?);
+    let start = (setup_sectors + 1) * 512 + offset;
+    Some(start..start + length)
+}
+
+fn header_field(setup: &[u8], offset: usize, bytes: usize) -> Option<u64> {
+    let field = setup.get(offset..offset + bytes)?;
+    Some(field.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
 
 #[cfg(test)]
@@ -87,8 +115,9 @@ mod tests {
 
     #[test]
     fn a_release_names_one_folder_or_none() {
-        let path =
-            |release: &str| Image { path: "".into(), release: release.into() }.modules_path();
+        let path = |release: &str| {
+            Image { path: "".into(), release: release.into(), payload: 0..0 }.modules_path()
+        };
         assert_eq!(path("6.12.1+"), Some("lib/modules/6.12.1+".into()));
         for release in ["", ".", "..", "/etc", "6/../..", "6/"] {
             assert_eq!(path(release), None);

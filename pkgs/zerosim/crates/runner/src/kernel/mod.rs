@@ -1,14 +1,23 @@
-//! Finds a target's kernel in a bzImage, a built tree or a Debian package, along with the modules
-//! that the agent loads.
+//! Finds a target's kernel in a bzImage, a built tree, a package or a distribution's folders, along
+//! with the modules that the agent loads, and checks that it has what a target `needs`. The
+//! `executable` in an image gives its symbols, for debugging.
 
 mod cache;
+mod compression;
+mod config;
 mod elf;
+pub mod executable;
 mod image;
+mod kallsyms;
+mod layout;
 mod modules;
+mod needs;
 mod package;
 #[cfg(test)]
-mod samples;
+pub(crate) mod samples;
+mod staging;
 pub mod symbols;
+pub mod table;
 mod tree;
 
 use std::io;
@@ -28,18 +37,39 @@ pub struct Devices {
 pub enum KernelError {
     #[error("{0}")]
     Unreadable(#[from] io::Error),
-    #[error("this folder has no arch/x86/boot/bzImage; is it a built kernel tree?")]
+    #[error("this folder has no arch/x86/boot/bzImage and no vmlinuz; is it a built kernel tree?")]
     NotBuilt,
+    #[error("this folder has several kernels, so name one of {0}")]
+    SeveralKernels(String),
+    #[error("its kernel {}: {}", .0.display(), .1)]
+    InFolder(PathBuf, Box<Self>),
     #[error("this is an ELF file, such as vmlinux; use arch/x86/boot/bzImage")]
     Elf,
     #[error("this is not a bzImage or a Debian package")]
     NotAnImage,
-    #[error("this is a 32-bit kernel")]
+    #[error("this is a 32-bit kernel; set CONFIG_64BIT")]
     Not64Bit,
     #[error("this bzImage is cut short, at {actual} of {expected} bytes")]
     Truncated { actual: u64, expected: u64 },
     #[error("cannot read its module {}: {}", .0.display(), .1)]
     Module(PathBuf, io::Error),
+    #[error("its modules in {} have no index: {}", .0.display(), .1)]
+    Unindexed(PathBuf, Box<Self>),
+    #[error("cannot unpack its module {}: {:#}", .0.display(), .1)]
+    DamagedModule(PathBuf, anyhow::Error),
+    #[error("this kernel lacks {options}; run `{command}` in its tree, and build it again")]
+    Lacks { options: String, command: String },
+    #[error(
+        "this kernel has {options} neither built in nor among its modules in {}; \
+         run `{command}` in its tree, and build it again",
+        .folder.display()
+    )]
+    LacksModules { options: String, folder: PathBuf, command: String },
+    #[error(
+        "this kernel does not have {options} built in, and its modules cannot be found; put them \
+         in lib/modules/{release} beside the image's folder, or build it again after `{command}`"
+    )]
+    NoModules { options: String, release: String, command: String },
     #[error("its module {0} is not built; run `make modules`")]
     ModuleNotBuilt(String),
     #[error("its module {name} was built for {found}, not for {release}; run `make modules`")]
@@ -70,38 +100,49 @@ pub enum KernelError {
     Cache(PathBuf, io::Error),
 }
 
-/// Returns the file that changes whenever the kernel at `path` does: a tree's image, or else `path`
-/// itself.
+/// Returns the file that changes whenever the kernel at `path` does: a folder's image, or else
+/// `path` itself.
 pub fn main_file(path: &Path) -> Result<PathBuf, KernelError> {
-    Ok(Tree::at(path)?.map_or(path.into(), |tree| tree.image()))
+    match Tree::at(path) {
+        Some(tree) => Ok(tree.image()),
+        None if path.is_dir() => Ok(layout::image_in(path)?.path),
+        None => Ok(path.into()),
+    }
 }
 
-/// Finds the image, modules and symbols of the kernel at `path`.
+/// Finds the image, modules and symbols of the kernel at `path`, and refuses one that cannot work.
 ///
 /// A tree's or a package's own modules come first, and are staged in a cache. Others are sought
 /// near the image, as from `/boot`, then on this machine and in `guest`.
 pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, KernelError> {
     let path = path.canonicalize()?;
-    let tree = Tree::at(&path)?;
-    let image = match &tree {
-        Some(tree) => Image::open(&tree.image())?,
-        None if package::is_one(&path)? => Image::open(&package::stage(&path)?)?,
-        None => Image::open(&path)?,
-    };
+    let tree = Tree::at(&path);
+    let file = if package::is_one(&path)? { package::stage(&path)? } else { main_file(&path)? };
+    let image = Image::open(&file)?;
 
     let wanted = modules::wanted(devices);
-    let installed = modules::installed(&image, guest);
-    let folder = match tree.as_ref().map(|tree| tree.stage_modules(&image, &wanted)) {
-        // Fall back to installed modules, as a tree may have been cleaned since
-        // `make modules_install`.
-        Some(Err(KernelError::ModuleNotBuilt(_) | KernelError::StaleModule { .. }))
-            if installed.is_some() =>
-        {
-            installed
-        }
-        staged => staged.transpose()?.flatten().or(installed),
+    let near = layout::module_folders(&image, &path);
+    let (folder, unindexed) = match find_modules(&image, tree.as_ref(), &near, guest, &wanted) {
+        // A kernel that has all it needs built in boots without its modules.
+        Err(error @ KernelError::Unindexed(..)) => (None, Some(error)),
+        found => (found?, None),
     };
-    let modules = folder.as_ref().map(|folder| modules::resolve(folder, &wanted)).transpose()?;
+    let files =
+        folder.as_ref().map_or(Ok(Vec::new()), |folder| modules::resolve(folder, &wanted))?;
+
+    let is_stock = guest.join("boot/vmlinuz").canonicalize().is_ok_and(|stock| stock == image.path);
+    if !is_stock {
+        let configs = match &tree {
+            Some(tree) => tree.config_file().into_iter().collect(),
+            None => layout::config_files(&image, &near),
+        };
+        let names = files.iter().map(|file| modules::name(&file.to_string_lossy())).collect();
+        let found = needs::Found { folder: folder.as_deref(), names };
+        needs::check(&image, &configs, &found, devices).map_err(|error| match error {
+            KernelError::NoModules { .. } => unindexed.unwrap_or(error),
+            other => other,
+        })?;
+    }
 
     let debug = format!("/usr/lib/debug/boot/vmlinux-{}", image.release).into();
     let vmlinux = (tree.iter().map(Tree::vmlinux).chain([debug]))
@@ -110,10 +151,37 @@ pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, Ke
     Ok(Kernel {
         image: image.path.into(),
         release: image.release,
-        modules: modules.unwrap_or_default(),
+        modules: staging::uncompressed(files)?.into_iter().map(Into::into).collect(),
         modules_dir: folder.map(Into::into),
         vmlinux: vmlinux.map(Into::into),
     })
+}
+
+/// Returns the indexed folder of the image's modules, if it has any.
+fn find_modules(
+    image: &Image,
+    tree: Option<&Tree>,
+    near: &[PathBuf],
+    guest: &Path,
+    wanted: &[String],
+) -> Result<Option<PathBuf>, KernelError> {
+    let indexed = |folder: &PathBuf| {
+        let indexed = staging::indexed(folder, image);
+        indexed.map_err(|error| KernelError::Unindexed(folder.clone(), error.into())).transpose()
+    };
+    let installed = || {
+        let own = near.iter().find_map(indexed);
+        own.or_else(|| modules::installed(image, guest).map(Ok)).transpose()
+    };
+    match tree.map_or(Ok(None), |tree| tree.stage_modules(image, wanted)) {
+        Ok(None) => installed(),
+        // Fall back to installed modules, as a tree may have been cleaned since
+        // `make modules_install`.
+        Err(error @ (KernelError::ModuleNotBuilt(_) | KernelError::StaleModule { .. })) => {
+            installed()?.ok_or(error).map(Some)
+        }
+        staged => staged,
+    }
 }
 
 #[cfg(test)]
@@ -132,11 +200,28 @@ mod tests {
         assert_eq!(inspect(&path, &root.join("guest")).modules_dir, None);
         for place in ["guest", "own/usr", "own"] {
             let modules = root.join(place).join("lib/modules").join(RELEASE);
-            put(&modules, "modules.dep", "9p.ko:\n");
-            let module = put(&modules, "9p.ko", "");
+            put(&modules, "modules.dep", "fuse.ko:\n");
+            let module = put(&modules, "fuse.ko", "");
             let kernel = inspect(&path, &root.join("guest"));
             assert_eq!(kernel.modules, [module]);
             assert_eq!(kernel.modules_dir, Some(modules.into()));
+        }
+    }
+
+    #[test]
+    fn fedoras_layout_is_found_by_its_root_its_folder_or_its_image() {
+        let (_keep, root) = folder();
+        let modules = root.join("usr/lib/modules").join(RELEASE);
+        let path = put(&modules, "vmlinuz", image(RELEASE));
+        put(&modules, "modules.dep", "kernel/fuse.ko:\n");
+        let module = put(&modules, "kernel/fuse.ko", "");
+        for given in [&root, &modules, &path] {
+            let kernel = inspect(given, &root.join("guest"));
+            assert_eq!(
+                (kernel.image, kernel.modules),
+                (path.clone().into(), vec![module.clone().into()])
+            );
+            assert_eq!(main_file(given).unwrap(), path);
         }
     }
 
@@ -156,7 +241,7 @@ mod tests {
     fn a_cleaned_tree_takes_its_installed_modules() {
         let (_keep, root) = folder();
         put(&root, "arch/x86/boot/bzImage", image(RELEASE));
-        put(&root, ".config", "CONFIG_9P_FS=m\n");
+        put(&root, ".config", "CONFIG_FUSE_FS=m\n");
         assert!(super::inspect(&root, &root, Devices::default()).is_err());
         put(&root, &format!("lib/modules/{RELEASE}/modules.dep"), "");
         assert!(inspect(&root, &root).modules_dir.is_some());

@@ -1,6 +1,5 @@
 //! Finds and orders installed modules, which are in `lib/modules/RELEASE` with depmod's index.
 
-use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -31,23 +30,25 @@ pub fn name(path: &str) -> String {
     file.split_once('.').map_or(file, |(stem, _)| stem).replace('-', "_")
 }
 
+pub fn is_indexed(folder: &Path) -> bool {
+    folder.join("modules.dep").is_file()
+}
+
+/// Finds indexed modules for the image's release on this machine, or else in `guest`.
 pub fn installed(image: &Image, guest: &Path) -> Option<PathBuf> {
     let modules = image.modules_path()?;
-    let near = |root| image.path.with_file_name(root);
-    [near(".."), near("../usr"), "/".into(), guest.into()]
-        .into_iter()
-        .filter_map(|root| root.join(&modules).canonicalize().ok())
-        .find(|folder| folder.join("modules.dep").is_file())
+    let folders = [Path::new("/"), guest].map(|root| root.join(&modules).canonicalize());
+    folders.into_iter().flatten().find(|folder| is_indexed(folder))
 }
 
 /// Returns the real paths of the `wanted` modules that `folder` has, and of their dependencies, in
 /// the order to load them.
-pub fn resolve(folder: &Path, wanted: &[String]) -> Result<Vec<OsString>, KernelError> {
+pub fn resolve(folder: &Path, wanted: &[String]) -> Result<Vec<PathBuf>, KernelError> {
     let index = folder.join("modules.dep");
     let dependencies = fs::read_to_string(&index).map_err(|e| KernelError::Module(index, e))?;
     let real = |module| {
         let path = folder.join(module);
-        path.canonicalize().map(Into::into).map_err(|e| KernelError::Module(path, e))
+        path.canonicalize().map_err(|e| KernelError::Module(path, e))
     };
     load_order(&dependencies, wanted).into_iter().map(real).collect()
 }
@@ -91,11 +92,11 @@ mod tests {
 
     #[test]
     fn modules_load_once_and_after_what_they_need() {
-        let dependencies = "fs/9p.ko.xz: net/9pnet.ko.xz fs/netfs.ko.xz\nfs/ext4.ko.xz: fs/jbd2.ko\n\
-                            net/9pnet_virtio.ko.xz: net/9pnet.ko.xz fs/netfs.ko.xz\n";
+        let dependencies = "fuse.ko.xz: ring.ko.xz virtio.ko.xz\next4.ko.xz: jbd2.ko\n\
+                            virtio_pci.ko.xz: ring.ko.xz virtio.ko.xz\n";
         assert_eq!(
             load_order(dependencies, &wanted(Devices::default())),
-            ["fs/netfs.ko.xz", "net/9pnet.ko.xz", "net/9pnet_virtio.ko.xz", "fs/9p.ko.xz"]
+            ["virtio.ko.xz", "ring.ko.xz", "virtio_pci.ko.xz", "fuse.ko.xz"]
         );
     }
 

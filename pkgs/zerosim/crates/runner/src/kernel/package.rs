@@ -1,5 +1,5 @@
 //! Unpacks a Debian kernel package. Its image and modules are staged as `boot/vmlinuz` and
-//! `lib/modules`.
+//! `lib/modules`, and its configuration beside the image.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -82,8 +82,8 @@ fn check_control(control: &str) -> Result<(), KernelError> {
     }
 }
 
-/// Moves the image and the modules to `root`, and removes the rest. Returns the kernel's release if
-/// it has modules.
+/// Moves the image, its configuration and the modules to `root`, and removes the rest. Returns the
+/// kernel's release if it has modules.
 fn arrange(unpacked: &Path, root: &Path, control: &str) -> Result<Option<String>, KernelError> {
     keep_plain_files(unpacked)?;
     let boot = fs::read_dir(unpacked.join("boot")).into_iter().flatten().flatten();
@@ -99,6 +99,10 @@ fn arrange(unpacked: &Path, root: &Path, control: &str) -> Result<Option<String>
     let image = Image::open(&image.path()).map_err(|e| KernelError::Packaged(e.into()))?;
     fs::create_dir(root.join("boot"))?;
     fs::rename(&image.path, root.join(IMAGE))?;
+    let config = Path::new("boot").join(image.config_name());
+    if unpacked.join(&config).is_file() {
+        fs::rename(unpacked.join(&config), root.join(&config))?;
+    }
 
     let modules = image.modules_path().and_then(|path| {
         let places = [unpacked.join(&path), unpacked.join("usr").join(&path)];
@@ -155,11 +159,11 @@ mod tests {
             let (_keep, root) = folder();
             let unpacked = root.join("unpacked");
             put(&unpacked, "boot/vmlinuz-any", image(RELEASE));
-            let module = put(&unpacked, &format!("{place}/modules/{RELEASE}/9p.ko.xz"), "");
+            let module = put(&unpacked, &format!("{place}/modules/{RELEASE}/fuse.ko.xz"), "");
             symlink(&root, module.with_file_name("build")).unwrap();
             assert_eq!(arrange(&unpacked, &root, "").unwrap().unwrap(), RELEASE);
             let staged = root.join("lib/modules").join(RELEASE);
-            assert!(root.join(IMAGE).exists() && staged.join("9p.ko.xz").exists());
+            assert!(root.join(IMAGE).exists() && staged.join("fuse.ko.xz").exists());
             assert!(!staged.join("build").exists() && !unpacked.exists());
         }
     }

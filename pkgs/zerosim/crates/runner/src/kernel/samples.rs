@@ -1,10 +1,14 @@
 //! Builds the smallest files that pass for a kernel's, for use in tests.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use object::elf::{SHT_NULL, SHT_PROGBITS, SHT_STRTAB, SHT_SYMTAB, Sym64};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
+use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
 use super::symbols::{header, section};
@@ -24,6 +28,17 @@ pub fn put(root: &Path, file: &str, data: impl AsRef<[u8]>) -> PathBuf {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(&path, data).unwrap();
     path
+}
+
+/// Makes a property test try the same inputs every time.
+pub fn seeded() -> Config {
+    Config { rng_seed: RngSeed::Fixed(1), ..Config::default() }
+}
+
+pub fn gzip(plain: &[u8]) -> Vec<u8> {
+    let mut packed = Vec::new();
+    GzEncoder::new(plain, Compression::fast()).read_to_end(&mut packed).unwrap();
+    packed
 }
 
 pub fn image(release: &str) -> Vec<u8> {

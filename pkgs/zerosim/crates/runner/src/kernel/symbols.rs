@@ -1,5 +1,5 @@
 //! Provides a kernel's symbols for gdb. It finds where a vmlinux was linked, or makes an ELF file
-//! from kallsyms.
+//! from a list of symbols.
 
 use std::fs;
 use std::path::Path;
@@ -9,15 +9,7 @@ use object::elf::{self, FileHeader64, SectionHeader64, Sym64};
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, bytes_of_slice};
 
 use super::elf::Elf;
-
-/// The lowest kernel address. Lower values in kallsyms are offsets, such as those of per-CPU
-/// variables.
-const KERNEL_HALF: u64 = 1 << 63;
-/// The largest size that a symbol is given. A symbol reaches to the next, but the last of a region
-/// must not claim all the gap after it.
-const MAX_SIZE: u64 = 1 << 20;
-/// The longest name of a symbol, which is Linux's `KSYM_NAME_LEN`.
-const MAX_NAME: usize = 512;
+use super::table::{KERNEL_HALF, MAX_SIZE, Symbol, SymbolTable};
 
 /// Returns the link-time address of `_text`. Fails unless this is the vmlinux of `release`.
 pub fn text_address(vmlinux: &Path, release: &str) -> Result<u64> {
@@ -36,35 +28,31 @@ pub fn text_address(vmlinux: &Path, release: &str) -> Result<u64> {
 /// Writes a file for gdb's `symbol-file`, at the running addresses. `kallsyms` is not trusted.
 pub fn write_from_kallsyms(kallsyms: &[u8], out: &Path) -> Result<()> {
     let text = String::from_utf8_lossy(kallsyms);
-    let mut symbols: Vec<_> = text.lines().filter_map(Symbol::parse).collect();
+    let symbols: Vec<_> = text.lines().filter_map(parse).collect();
     ensure!(
         symbols.is_empty() || symbols.iter().any(|symbol| symbol.address != 0),
         "the target's /proc/kallsyms hides its addresses; see kernel.kptr_restrict"
     );
-    symbols.retain(|symbol| symbol.address >= KERNEL_HALF && !symbol.name.starts_with("__pfx_"));
-    ensure!(!symbols.is_empty(), "the target's /proc/kallsyms has no symbols; see CONFIG_KALLSYMS");
-    symbols.sort_by_key(|symbol| symbol.address);
+    ensure!(
+        symbols.iter().any(|symbol| symbol.address >= KERNEL_HALF),
+        "the target's /proc/kallsyms has no symbols; see CONFIG_KALLSYMS"
+    );
+    write(&SymbolTable::new(symbols), out)
+}
+
+/// Writes a file for gdb's `symbol-file`, at the addresses of `table`.
+pub fn write(table: &SymbolTable, out: &Path) -> Result<()> {
+    let is_padding = |symbol: &Symbol| symbol.name.starts_with("__pfx_");
+    let symbols: Vec<_> = table.all().iter().filter(|symbol| !is_padding(symbol)).collect();
     fs::write(out, encode(&symbols)?).with_context(|| format!("cannot write {}", out.display()))
 }
 
-struct Symbol<'a> {
-    address: u64,
-    name: &'a str,
-    is_code: bool,
-    is_global: bool,
-}
-
-impl<'a> Symbol<'a> {
-    /// Parses a line of kallsyms, which is `ADDRESS KIND NAME` and then perhaps `[MODULE]`.
-    fn parse(line: &'a str) -> Option<Self> {
-        let mut words = line.split_ascii_whitespace();
-        let address = u64::from_str_radix(words.next()?, 16).ok()?;
-        let kind: char = words.next()?.parse().ok()?;
-        let name = words.next()?;
-        let is_plain = name.len() <= MAX_NAME && name.bytes().all(|byte| byte.is_ascii_graphic());
-        let (is_code, is_global) = ("tTwW".contains(kind), kind.is_ascii_uppercase());
-        is_plain.then_some(Self { address, name, is_code, is_global })
-    }
+/// Parses a line of kallsyms, which is `ADDRESS KIND NAME` and then perhaps `[MODULE]`.
+fn parse(line: &str) -> Option<Symbol> {
+    let mut words = line.split_ascii_whitespace();
+    let address = u64::from_str_radix(words.next()?, 16).ok()?;
+    let &[kind] = words.next()?.as_bytes() else { return None };
+    Symbol::new(address, kind, words.next()?.as_bytes())
 }
 
 /// Adjacent symbols of one kind. gdb tells code from data by the section that a symbol is in.
@@ -85,7 +73,7 @@ impl Strings {
 }
 
 /// Builds an ELF file that holds `symbols`, which must be sorted by address.
-fn encode(symbols: &[Symbol]) -> Result<Vec<u8>> {
+fn encode(symbols: &[&Symbol]) -> Result<Vec<u8>> {
     let mut names = Strings(vec![0]);
     let mut regions: Vec<Region> = Vec::new();
     let mut table = vec![Sym64::default()];
@@ -106,7 +94,7 @@ fn encode(symbols: &[Symbol]) -> Result<Vec<u8>> {
         for symbol in aliases {
             let binding = if symbol.is_global { elf::STB_GLOBAL } else { elf::STB_LOCAL };
             table.push(Sym64 {
-                st_name: names.add(symbol.name)?,
+                st_name: names.add(&symbol.name)?,
                 st_info: (binding << 4) | if is_code { elf::STT_FUNC } else { elf::STT_OBJECT },
                 st_other: elf::STV_DEFAULT,
                 st_shndx: U16::new(LE, regions.len() as u16),

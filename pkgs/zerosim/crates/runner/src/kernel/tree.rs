@@ -8,21 +8,13 @@ use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
 use super::cache::{Cache, Stamp};
+use super::config::{Config, Setting};
 use super::elf::Elf;
 use super::image::Image;
-use super::{KernelError, modules};
+use super::{KernelError, modules, needs};
 
 const IMAGE: &str = "arch/x86/boot/bzImage";
 const BUILT_IN_LISTS: [&str; 2] = ["modules.builtin", "modules.builtin.modinfo"];
-
-/// The drivers that no target starts without, each with the line that makes it a module. Until
-/// `make modules` has run, only `.config` tells that they are modules.
-const VITAL: [(&str, &str); 4] = [
-    ("virtio_pci", "CONFIG_VIRTIO_PCI=m"),
-    ("virtio_console", "CONFIG_VIRTIO_CONSOLE=m"),
-    ("9pnet_virtio", "CONFIG_NET_9P_VIRTIO=m"),
-    ("9p", "CONFIG_9P_FS=m"),
-];
 
 pub struct Tree(PathBuf);
 
@@ -40,13 +32,9 @@ struct Info {
 
 impl Tree {
     /// Returns the tree if the real path `path` is a kernel tree or the image inside one.
-    pub fn at(path: &Path) -> Result<Option<Self>, KernelError> {
-        if path.is_dir() {
-            let tree = Self(path.into());
-            return if tree.image().exists() { Ok(Some(tree)) } else { Err(KernelError::NotBuilt) };
-        }
-        let root = path.ancestors().find(|root| root.join(IMAGE) == path);
-        Ok(root.map(|root| Self(root.into())))
+    pub fn at(path: &Path) -> Option<Self> {
+        let holding = || path.ancestors().find(|root| root.join(IMAGE) == path);
+        path.join(IMAGE).exists().then_some(path).or_else(holding).map(|root| Self(root.into()))
     }
 
     pub fn image(&self) -> PathBuf {
@@ -55,6 +43,13 @@ impl Tree {
 
     pub fn vmlinux(&self) -> PathBuf {
         self.0.join("vmlinux")
+    }
+
+    /// Returns the tree's `.config`, unless it has changed since the image was built.
+    pub fn config_file(&self) -> Option<PathBuf> {
+        let config = self.0.join(".config");
+        let modified = |path: &Path| path.metadata().ok()?.modified().ok();
+        (modified(&config)? <= modified(&self.image())?).then_some(config)
     }
 
     /// Stages the tree's modules in the cache, and returns their `lib/modules/RELEASE`. Returns
@@ -106,9 +101,10 @@ impl Tree {
         wanted: &[String],
     ) -> Result<(), KernelError> {
         let find = |name: &str| listed.iter().find(|module| module.name == name);
-        let config = self.read(".config");
-        for (name, option) in VITAL {
-            if find(name).is_none() && config.lines().any(|line| line == option) {
+        // Until `make modules` has run, only `.config` tells which drivers are modules.
+        let config = Config(self.read(".config"));
+        for (option, name) in needs::drivers().filter(|&(_, name)| wanted.contains(&name.into())) {
+            if find(name).is_none() && config.setting(option) == Setting::Module {
                 return Err(KernelError::ModuleNotBuilt(name.into()));
             }
         }
@@ -178,48 +174,48 @@ mod tests {
     fn every_form_of_the_list_gives_paths_within_the_tree() {
         let (_keep, root) = folder();
         for order in [
-            "fs/9p.o\nkernel/configs.o\n",
-            "fs/9p.ko\nkernel/configs.ko\nfs/9p.ko\n",
-            "kernel/fs/9p.ko\nkernel/kernel/configs.ko\n",
-            "../out.o\n/out.o\nfs/9p.o\nfs/../../out.o\n\nkernel/configs.o\n",
+            "fs/fuse.o\nkernel/configs.o\n",
+            "fs/fuse.ko\nkernel/configs.ko\nfs/fuse.ko\n",
+            "kernel/fs/fuse.ko\nkernel/kernel/configs.ko\n",
+            "../out.o\n/out.o\nfs/fuse.o\nfs/../../out.o\n\nkernel/configs.o\n",
         ] {
             put(&root, "modules.order", order);
             let paths: Vec<_> = Tree(root.clone()).listed().into_iter().map(|m| m.path).collect();
-            assert_eq!(paths, ["fs/9p.ko", "kernel/configs.ko"]);
+            assert_eq!(paths, ["fs/fuse.ko", "kernel/configs.ko"]);
         }
     }
 
     #[test]
     fn only_a_needed_module_has_to_be_current() {
         let (_keep, root) = folder();
-        put(&root, ".config", "CONFIG_9P_FS=m\n");
-        assert!(check(&root).unwrap_err().contains("9p is not built"));
-        put(&root, "modules.order", "9p.o\nnet-fs.o\next4.o\n");
-        assert!(check(&root).unwrap_err().contains("9p is not built"));
-        put(&root, "9p.ko", module(RELEASE, "net-fs"));
+        put(&root, ".config", "CONFIG_FUSE_FS=m\n");
+        assert!(check(&root).unwrap_err().contains("fuse is not built"));
+        put(&root, "modules.order", "fuse.o\nnet-fs.o\next4.o\n");
+        assert!(check(&root).unwrap_err().contains("fuse is not built"));
+        put(&root, "fuse.ko", module(RELEASE, "net-fs"));
         put(&root, "net-fs.ko", module("5.0.0", ""));
         assert!(check(&root).unwrap_err().contains("net_fs was built for 5.0.0"));
-        put(&root, "net-fs.ko", module(RELEASE, "9p"));
+        put(&root, "net-fs.ko", module(RELEASE, "fuse"));
         assert_eq!(check(&root), Ok(()));
     }
 
     #[test]
     fn a_module_that_is_now_built_in_is_not_missed() {
         let (_keep, root) = folder();
-        put(&root, "modules.order", "fs/9p.o\n");
-        put(&root, "modules.builtin", "kernel/fs/9p.ko\n");
+        put(&root, "modules.order", "fs/fuse.o\n");
+        put(&root, "modules.builtin", "kernel/fs/fuse.ko\n");
         assert_eq!(check(&root), Ok(()));
     }
 
     #[test]
     fn links_lead_to_real_paths() {
         let (_keep, root) = folder();
-        put(&root, "modules.order", "fs/9p.o\n");
-        let real = put(&root, "elsewhere/9p.ko", "");
+        put(&root, "modules.order", "fs/fuse.o\n");
+        let real = put(&root, "elsewhere/fuse.ko", "");
         symlink("elsewhere", root.join("fs")).unwrap();
         let (tree, staged) = (Tree(root.clone()), root.join("staged"));
         tree.link(tree.listed().iter(), &staged).unwrap();
-        assert_eq!(staged.join("kernel/fs/9p.ko").read_link().unwrap(), real);
-        assert_eq!(fs::read(staged.join("modules.order")).unwrap(), b"kernel/fs/9p.ko\n");
+        assert_eq!(staged.join("kernel/fs/fuse.ko").read_link().unwrap(), real);
+        assert_eq!(fs::read(staged.join("modules.order")).unwrap(), b"kernel/fs/fuse.ko\n");
     }
 }
