@@ -96,6 +96,11 @@ pub enum Command {
         #[arg(value_parser = zerosim_runner::operate::sysrq::key)]
         key: u8,
     },
+    /// Print the backtrace of each of a target's vCPUs, even if it has hung
+    Stacks {
+        /// [default: the only target that runs]
+        name: Option<String>,
+    },
     /// Manage embedded platforms that outlast a run, and that targets share
     #[command(subcommand)]
     Platform(PlatformCommand),

@@ -62,6 +62,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Resume { name } => operate::resume(name.as_deref()).map(|()| 0),
         Command::Gdb { name, vmlinux, args } => operate::gdb::run(name.as_deref(), vmlinux, &args),
         Command::Sysrq { name, key } => operate::sysrq::run(&name, key).map(|()| 0),
+        Command::Stacks { name } => operate::stacks::run(name.as_deref()).map(|()| 0),
         Command::Platform(command) => platform::run(command).map(|()| 0),
         Command::Check { file } => Ok(Declared::read(file).map(|_| 0)?),
         Command::Completions { shell } => manuals::print_completions(shell).map(|()| 0),

@@ -10,15 +10,17 @@ use std::process::Command;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use signal_hook::consts::{SIGINT, SIGQUIT};
 use zerosim_sys::{files, qemu};
 
 use super::{OperateError, exec};
 use crate::activity::Activity;
+use crate::kernel::executable::Executable;
 use crate::kernel::symbols;
 use crate::registry::Registered;
-use crate::request::{Reply, Request, RunningKernel};
+use crate::request::{Request, RunningKernel};
+use crate::stacks;
 
 /// The most bytes of `/proc/kallsyms` that are read. Debian's kernel has 7 MiB.
 const MAX_KALLSYMS: usize = 256 << 20;
@@ -33,13 +35,10 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     files::make_private(&folder)?;
     let path = files::path_for_others(&folder);
 
-    let (Reply::Kernel(kernel), _) = super::ask(&target, &Request::Kernel)? else {
-        bail!("the run does not tell its kernel");
-    };
-    // This is refused if another gdb holds the target. The target runs on until our gdb first
-    // speaks.
+    let kernel = super::running_kernel(&target)?;
+    // This is refused if another gdb holds the target. The target runs on until something is sent.
     let (_, stub) = super::ask(&target, &Request::Gdb)?;
-    let symbols = match load_symbols(&target, &kernel, vmlinux.as_deref(), &path) {
+    let symbols = match load_symbols(&target, &kernel, &stub, vmlinux.as_deref(), &path) {
         Err(error) if vmlinux.is_some() => {
             return Err(OperateError::Symbols(error).into());
         }
@@ -70,27 +69,40 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
 fn load_symbols(
     target: &Registered,
     kernel: &RunningKernel,
+    stub: &UnixStream,
     vmlinux: Option<&Path>,
     scratch: &Path,
 ) -> Result<String> {
     let file = scratch.join("vmlinux");
-    let Some(vmlinux) = vmlinux.or(kernel.vmlinux.as_deref().map(Path::new)) else {
-        let has_hung = target.entry.activity == Some(Activity::Hung);
-        ensure!(!has_hung, "a target that has hung cannot list its own");
+    let offset = if let Some(vmlinux) = vmlinux.or(kernel.vmlinux.as_deref().map(Path::new)) {
+        let linked = symbols::text_address(vmlinux, &kernel.release)?;
+        std::os::unix::fs::symlink(vmlinux.canonicalize()?, &file)?;
+        offset(kernel, stub, linked, || Executable::of_vmlinux(vmlinux))?
+    } else if target.entry.activity == Some(Activity::Hung) || kernel.text_address.is_none() {
+        let image = kernel.image.as_ref().context("a target that has hung cannot list its own")?;
+        let executable = Executable::of_image(Path::new(image))?;
+        symbols::write(&executable.symbols()?, &file)?;
+        offset(kernel, stub, executable.text, || Ok(executable))?
+    } else {
         let kallsyms = exec::output(target, &["cat", "/proc/kallsyms"], MAX_KALLSYMS);
         symbols::write_from_kallsyms(&kallsyms.context("cannot read /proc/kallsyms")?, &file)?;
-        return Ok(format!("symbol-file {}", file.display()));
+        0
     };
-    let linked = symbols::text_address(vmlinux, &kernel.release)?;
-    std::os::unix::fs::symlink(vmlinux.canonicalize()?, &file)?;
-    if kernel.text_address.is_none() {
-        writeln!(
-            io::stderr(),
-            "0sim: the target has not said where its kernel is, so symbols need nokaslr"
-        )?;
-    }
-    let offset = kernel.text_address.map_or(0, |address| address.wrapping_sub(linked));
     Ok(format!("symbol-file -o {offset:#x} {}", file.display()))
+}
+
+/// Returns how far KASLR has moved a kernel that was linked at `linked`. If the target has not
+/// said, its memory is searched.
+fn offset(
+    kernel: &RunningKernel,
+    stub: &UnixStream,
+    linked: u64,
+    executable: impl FnOnce() -> Result<Executable>,
+) -> io::Result<u64> {
+    match kernel.text_address.map_or_else(|| stacks::find_text(stub, &executable()?), Ok) {
+        Ok(text) => Ok(text.wrapping_sub(linked)),
+        Err(error) => writeln!(io::stderr(), "0sim: symbols need nokaslr: {error:#}").map(|()| 0),
+    }
 }
 
 fn relay(gdb: &UnixStream, stub: &UnixStream) -> io::Result<()> {

@@ -3,6 +3,7 @@
 pub mod console;
 pub mod exec;
 pub mod gdb;
+pub mod stacks;
 pub mod sysrq;
 
 use std::io::ErrorKind;
@@ -12,7 +13,7 @@ use anyhow::{Result, bail};
 use zerosim_sys::wire;
 
 use crate::registry::{Registered, Runs};
-use crate::request::{Reply, Request};
+use crate::request::{Reply, Request, RunningKernel};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OperateError {
@@ -55,6 +56,14 @@ fn ask(target: &Registered, request: &Request) -> Result<(Reply, UnixStream)> {
             bail!("{name} makes no sense: {error}")
         }
         Err(_) => Err(Ended(name.clone()).into()),
+    }
+}
+
+/// Asks a run for its kernel. The answer comes once the target has booted, or has hung on the way.
+fn running_kernel(target: &Registered) -> Result<RunningKernel> {
+    match ask(target, &Request::Kernel)?.0 {
+        Reply::Kernel(kernel) => Ok(kernel),
+        _ => bail!("the run does not tell its kernel"),
     }
 }
 
