@@ -10,7 +10,10 @@ use zerosim_shared::agent::TerminalSize;
 pub enum Request {
     Stop,
     Resume,
+    /// Asks which kernel the target runs, once it has booted or has hung.
     Kernel,
+    /// The same, at once.
+    KernelSoFar,
     /// Runs a command in the target. Once that is granted, the socket carries `ToJob` and
     /// `FromJob`.
     Exec(Command),

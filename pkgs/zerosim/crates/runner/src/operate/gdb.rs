@@ -35,7 +35,7 @@ pub fn run(name: Option<&str>, vmlinux: Option<PathBuf>, args: &[OsString]) -> R
     files::make_private(&folder)?;
     let path = files::path_for_others(&folder);
 
-    let kernel = super::running_kernel(&target)?;
+    let kernel = super::running_kernel(&target, &Request::Kernel)?;
     // This is refused if another gdb holds the target. The target runs on until something is sent.
     let (_, stub) = super::ask(&target, &Request::Gdb)?;
     let symbols = match load_symbols(&target, &kernel, &stub, vmlinux.as_deref(), &path) {

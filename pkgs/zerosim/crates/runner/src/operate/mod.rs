@@ -60,8 +60,8 @@ fn ask(target: &Registered, request: &Request) -> Result<(Reply, UnixStream)> {
 }
 
 /// Asks a run for its kernel. The answer comes once the target has booted, or has hung on the way.
-fn running_kernel(target: &Registered) -> Result<RunningKernel> {
-    match ask(target, &Request::Kernel)?.0 {
+fn running_kernel(target: &Registered, request: &Request) -> Result<RunningKernel> {
+    match ask(target, request)?.0 {
         Reply::Kernel(kernel) => Ok(kernel),
         _ => bail!("the run does not tell its kernel"),
     }

@@ -9,7 +9,7 @@ use crate::stacks;
 
 pub fn run(name: Option<&str>) -> Result<()> {
     let target = super::find(name)?;
-    let kernel = super::running_kernel(&target)?;
+    let kernel = super::running_kernel(&target, &Request::KernelSoFar)?;
     let (_, stub) = super::ask(&target, &Request::Gdb)?;
     Ok(io::stdout().write_all(stacks::capture(stub, &kernel)?.as_bytes())?)
 }

@@ -160,10 +160,10 @@ impl ControlServer {
             }
             Ok(Request::Resume) => self.resume(&stream),
             Ok(Request::Kernel) => {
-                let text_address = self.wait_until(State::is_done_booting).booted.flatten();
-                let kernel = RunningKernel { text_address, ..self.kernel.clone() };
-                wire::send(&stream, &Reply::Kernel(kernel))
+                drop(self.wait_until(State::is_done_booting));
+                wire::send(&stream, &Reply::Kernel(self.kernel()))
             }
+            Ok(Request::KernelSoFar) => wire::send(&stream, &Reply::Kernel(self.kernel())),
             Ok(Request::Exec(command)) => self.exec(&stream, command),
             Ok(Request::Sysrq(key)) => self.sysrq(&stream, key),
             Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
@@ -290,8 +290,11 @@ impl ControlServer {
         if let Reply::Declined(reason) = wire::receive(&ours)? {
             anyhow::bail!(reason);
         }
-        let text_address = lock(&self.state).booted.flatten();
-        Ok((ours, RunningKernel { text_address, ..self.kernel.clone() }))
+        Ok((ours, self.kernel()))
+    }
+
+    fn kernel(&self) -> RunningKernel {
+        RunningKernel { text_address: lock(&self.state).booted.flatten(), ..self.kernel.clone() }
     }
 
     fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {

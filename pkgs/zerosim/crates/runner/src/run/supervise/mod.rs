@@ -3,6 +3,8 @@
 //! Whatever can block, such as the user's pipes, is done by another thread. So this one is always
 //! free to act on a signal or a timeout.
 
+mod salvage;
+
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
@@ -31,7 +33,7 @@ use super::sorter;
 use super::stdio::{self, Output};
 use super::storage::Storage;
 use super::verdict::{Stop, Verdict};
-use crate::activity::{Activity, Vitals};
+use crate::activity::Vitals;
 use crate::calibrations;
 use crate::lasting::BOOT_LIMIT;
 use crate::preflight::Settings;
@@ -42,9 +44,6 @@ const TICK: Duration = Duration::from_millis(250);
 const SAVE_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a session gets to send its last sample and console lines, once told to stop.
 const GRACE: Duration = Duration::from_secs(3);
-/// How long an agent gets to begin copying the command's files, once told to, and to finish.
-const AGENT_PATIENCE: Duration = Duration::from_secs(5);
-const COPY_PATIENCE: Duration = Duration::from_secs(180);
 /// How long a lasting platform gets to free a target's memory, before the run returns anyway.
 const TEARDOWN: Duration = Duration::from_secs(600);
 
@@ -160,7 +159,7 @@ impl<'a> Run<'a> {
             Ok(Some((ending, console))) => Verdict::ended(ending, &console),
             Ok(None) => Verdict::lost(link.platform_status(), &link.platform_log()),
             Err(stop) => {
-                self.salvage(&stop, &events.receiver);
+                self.salvage(&stop, &events.receiver, dir);
                 has_ended = self.phase != Phase::BootingPlatform && {
                     self.send(Control::Stop);
                     self.wind_down(&events.receiver, GRACE, false)
@@ -265,42 +264,6 @@ impl<'a> Run<'a> {
             // A detached run goes on: the guard pauses its target, and the user may yet make room.
             Err(Stop::ResultsDiskFull(_)) if self.registration.entry.detached => Ok(()),
             saved => saved,
-        }
-    }
-
-    /// Saves what can be saved of a target that is about to be stopped.
-    fn salvage(&mut self, stop: &Stop, inputs: &mpsc::Receiver<Input>) {
-        let activity = self.registration.entry.activity;
-        let can_answer = self.phase == Phase::Running
-            && !matches!(activity, Some(Activity::Hung | Activity::Paused | Activity::Debugging));
-        if can_answer && matches!(stop, Stop::Timeout(_) | Stop::Asked | Stop::Signal(_)) {
-            self.send(Control::Agent(ToAgent::WrapUp));
-            self.await_files(inputs);
-        }
-    }
-
-    /// Waits for the agent to copy the command's files, unless it does not begin or a signal comes.
-    fn await_files(&mut self, inputs: &mpsc::Receiver<Input>) {
-        let (start, mut limit) = (Instant::now(), AGENT_PATIENCE);
-        while let Ok(input) = inputs.recv_timeout(limit.saturating_sub(start.elapsed())) {
-            match input {
-                Input::Event(Event::Agent(message)) => {
-                    self.recorder.agent(&message);
-                    match message {
-                        FromAgent::Uptime(_) => limit = COPY_PATIENCE,
-                        FromAgent::Kept(_) => return,
-                        _ => {}
-                    }
-                }
-                Input::Event(Event::Sample(sample)) => self.record_sample(&sample),
-                Input::Event(Event::Console(bytes)) => self.recorder.console(&bytes),
-                Input::Disconnected => return self.is_disconnected = true,
-                Input::Ended(..) | Input::Stop(Stop::Signal(_)) => return,
-                _ => {}
-            }
-            if start.elapsed() > limit {
-                return;
-            }
         }
     }
 
