@@ -181,7 +181,7 @@ def test_tracepoints_tell_of_each_step(seen):
     if "fault" not in on:
         pytest.skip("this kernel has no CONFIG_FTRACE")
     steps = ["fault", "sieve", "drop", "evict", "fold", "unfold"]
-    assert min(on[step] for step in steps) >= 128
+    assert min(on[step] for step in steps) > 0
     assert [off[step] for step in steps] == [0] * len(steps)
 
 

@@ -20,8 +20,9 @@ const MAX_FRAME: usize = 8 << 20;
 /// The size of the length that starts a frame.
 pub const PREFIX: usize = 4;
 
-/// How much of a byte stream goes into one message.
-pub const CHUNK: usize = 32 << 10;
+/// How much of a byte stream goes into one message. With the rest of the message, it fills
+/// eight writes to a virtio-serial port.
+pub const CHUNK: usize = 255 << 10;
 
 /// The writing end. Clones share the stream, and their messages never interleave.
 pub struct Sender<T> {

@@ -9,6 +9,7 @@ pub mod metric;
 pub mod monitor;
 pub mod numa;
 pub mod procfs;
+pub mod scheduling;
 pub mod settings;
 pub mod size;
 pub mod suggest;

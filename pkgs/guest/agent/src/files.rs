@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 use rustix::io::Errno;
 use rustix::mount::MountFlags;
 use zerosim_shared::channel::{self, PREFIX};
-use zerosim_shared::files::{Change, Header, MACHINE, MAX_MESSAGE, PORT};
+use zerosim_shared::files::{Change, Header, MACHINE, MAX_MESSAGE, PORT, unpack};
 
 use crate::boot::mount;
 
@@ -57,7 +57,7 @@ fn relay(tree: u8, mut kernel: &File, port: &Mutex<File>) -> io::Result<()> {
     // SAFETY: the call takes no pointer.
     unsafe { libc::prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) };
     const START: usize = PREFIX + Header::SIZE;
-    let mut frame = vec![0; START + MAX_MESSAGE];
+    let (mut frame, mut unpacked) = (vec![0; START + MAX_MESSAGE], vec![0; MAX_MESSAGE]);
     loop {
         let length = match rustix::io::read(kernel, &mut frame[START..]) {
             Err(Errno::INTR | Errno::NOENT | Errno::AGAIN) => continue,
@@ -75,6 +75,7 @@ fn relay(tree: u8, mut kernel: &File, port: &Mutex<File>) -> io::Result<()> {
         let reply = &mut frame[..u32::from_le_bytes(length) as usize];
         port.read_exact(reply)?;
         drop(port);
+        let reply = unpack(reply, &mut unpacked).ok_or(io::ErrorKind::InvalidData)?;
         if !reply.is_empty() {
             // This fails if the process that asked has been killed in the meantime.
             let _ = kernel.write(reply);

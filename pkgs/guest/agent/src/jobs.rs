@@ -1,5 +1,6 @@
 //! Runs the main job and any others, with their standard streams carried over the channel.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -10,18 +11,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{PollFd, PollFlags, poll};
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, kill_process_group,
 };
 use zerosim_shared::agent::{
     Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob,
 };
-use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::channel::{self, CHUNK, Sender};
+use zerosim_shared::scheduling::{self, Waking};
 
 use crate::ending::Ending;
 use crate::root::Root;
 use crate::{command, leftovers};
+
+/// After this much output, the rest is gathered into large chunks. Until then each write is passed
+/// on at once, so that doing so is no part of whatever the command measures next.
+const BULK_OUTPUT: usize = 256 << 10;
 
 /// Limits the output of a job other than the main one: how much may be in flight, and how long it
 /// is read for.
@@ -156,7 +162,13 @@ impl Jobs {
     ) -> JoinHandle<io::Result<()>> {
         let platform = self.platform.clone();
         thread::spawn(move || {
+            let (pipe, total) = (output.try_clone()?, Cell::new(0));
             platform.pump_while(Output(output, leash.clone()), |chunk| {
+                let before = total.replace(total.get() + chunk.len());
+                if (before..total.get()).contains(&BULK_OUTPUT) {
+                    let _ = fcntl_setpipe_size(&pipe, CHUNK);
+                    scheduling::set(0, Waking::Waits);
+                }
                 let has_room = leash.as_ref().is_none_or(|leash| leash.window.send(()).is_ok());
                 has_room.then(|| FromAgent::Job(id, wrap(chunk)))
             })

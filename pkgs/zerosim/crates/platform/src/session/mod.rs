@@ -19,7 +19,7 @@ mod zbit;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -29,6 +29,7 @@ use anyhow::{Context, Result, bail, ensure};
 use zerosim_model::protocol::{Asker, Control, Ending, Event};
 use zerosim_model::settings::{Clock, Target};
 use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::scheduling::{self, Waking};
 use zerosim_sys::{confine, qemu};
 
 use self::boot_files::BootFiles;
@@ -122,12 +123,18 @@ impl Session {
         if let Some(cpus) = &target.pin {
             cpus.confine(&mut command);
         }
+        // The vCPUs' threads inherit this. See `relay::files`.
+        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                scheduling::set(0, Waking::Waits);
+                Ok(())
+            })
+        };
         unprivileged::arrange(&mut command);
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
         let (files, files_end) = UnixStream::pair()?;
-        let line = link.line(Asker::Files, clock.clone());
-        thread::spawn(move || relay::files(&files, &line));
         let (debugger, stub) = Debugger::new().context("cannot make a socket for gdb")?;
         let mut fds = vec![
             (PORT_FD, agent_end.into()),
@@ -146,6 +153,8 @@ impl Session {
         let sampler = Sampler::start(clock.clone(), meter)?;
         let qemu =
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
+        let (line, pid) = (link.line(Asker::Files, clock.clone()), qemu.id());
+        thread::spawn(move || relay::files(&files, &line, pid));
         // If the platform runs out of memory, have it kill QEMU, so that we survive to report it.
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
         let (guard, stall) =
@@ -214,6 +223,7 @@ impl Session {
             if let Ok(News::Ended(ending)) = news {
                 break ending;
             }
+            scheduling::set(self.qemu.id(), Waking::Preempts);
             self.stall.when_due(&self.qemu)?;
             // Paging out only saves memory, so a failure is no reason to end the run or to try
             // again.

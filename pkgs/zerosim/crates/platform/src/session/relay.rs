@@ -10,6 +10,7 @@ use rustix::net::{SendFlags, send};
 use zerosim_model::protocol::{Control, Ending, Event};
 use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::scheduling::{self, Waking};
 
 use super::guard_client::GuardClient;
 use super::link::{Line, Link};
@@ -19,6 +20,7 @@ use crate::qemu_args::target::BREAK;
 /// The most bytes that may be queued for the agent before it counts as broken. A working agent has
 /// only one chunk of input on its way for each job.
 const MAX_QUEUED_INPUT: usize = 16 << 20;
+const LARGE_REPLY: usize = 16 << 10;
 
 /// Passes the run's messages to the agent, the debugger and the guard, until the run ends. It never
 /// waits for the target, so that a paused one can still be stopped, resumed or debugged.
@@ -67,12 +69,18 @@ fn weight(message: &ToAgent) -> usize {
 }
 
 /// Carries the target's requests for files to the run, and the replies back.
-pub fn files(mut port: &UnixStream, line: &Line) -> io::Result<()> {
+///
+/// QEMU's main thread hands a reply to the target a page at a time, and the target hands each page
+/// back. For a large reply, neither is to interrupt the other. That lasts until the next small reply
+/// or sample, since the main thread should otherwise serve a device at once.
+pub fn files(mut port: &UnixStream, line: &Line, qemu: u32) -> io::Result<()> {
     let mut requests = BufReader::new(port);
     loop {
         let request = channel::receive_frame(&mut requests)?;
         line.hold(|| {
             let reply = line.ask(Event::Files(request))?;
+            let is_large = reply.len() > LARGE_REPLY;
+            scheduling::set(qemu, if is_large { Waking::Waits } else { Waking::Preempts });
             // One write, so that the target is not woken for the length alone.
             let length = (reply.len() as u32).to_le_bytes();
             let written = port.write_vectored(&[IoSlice::new(&length), IoSlice::new(&reply)])?;

@@ -18,7 +18,7 @@ use zerosim_model::budget::Budget;
 use zerosim_model::protocol::{Asker, Control, DiskRequest, MAX_DISK_TRANSFER, Space};
 use zerosim_platform::budget;
 use zerosim_shared::channel::Sender;
-use zerosim_shared::files::Change;
+use zerosim_shared::files::{Change, pack};
 use zerosim_sys::sync::lock;
 
 use crate::preflight::Settings;
@@ -75,7 +75,7 @@ impl Storage {
             let mut files = lock(&storage.files);
             let reply = files.answer(&mut request);
             storage.written[0].store(files.written_bytes(), Ordering::Relaxed);
-            Ok(reply)
+            Ok(pack(reply))
         })
     }
 
