@@ -35,6 +35,8 @@ def fifo():
     os.mkfifo("fifo")
     ends = os.open("fifo", os.O_RDWR)
     assert (os.write(ends, b"through"), os.read(ends, 9)) == (7, b"through")
+    os.unlink("fifo")
+    assert os.fstat(ends).st_nlink == 0
 
 def allocation():
     subprocess.run(["fallocate", "--length", "1M", "allocated"], check=True)

@@ -149,6 +149,14 @@ def test_exec_sees_files_as_they_are_when_it_starts(zerosim, target):
         assert server.poll() is None
         server.kill()
 
+    # A folder that nothing is running from leaves no trace.
+    (zerosim.cwd / "brief").mkdir()
+    (zerosim.cwd / "brief/file").write_text("inside")
+    assert target.shell("cat brief/file") == "inside"
+    shutil.rmtree(zerosim.cwd / "brief")
+    (zerosim.cwd / "brief").write_text("a file now")
+    assert target.shell("cat brief") == "a file now"
+
 
 def test_no_file_lies_in_the_targets_future(zerosim, target):
     (zerosim.cwd / "Makefile").write_text("$(ZEROSIM_OUT)/made: Makefile\n\t@echo made | tee $@\n")

@@ -25,6 +25,8 @@ use crate::boot::mount;
 const INVALIDATE_INODE: u32 = 2;
 const INVALIDATE_ENTRY: u32 = 3;
 const PR_SET_IO_FLUSHER: i32 = 57;
+/// The size of a reply with as much as Linux reads ahead.
+const USUAL_REPLY: usize = 132 << 10;
 
 /// The port to the server. One request is on its way at a time, whichever tree it is for.
 pub struct Files(Arc<Mutex<File>>);
@@ -58,6 +60,10 @@ fn relay(tree: u8, mut kernel: &File, port: &Mutex<File>) -> io::Result<()> {
     unsafe { libc::prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) };
     const START: usize = PREFIX + Header::SIZE;
     let (mut frame, mut unpacked) = (vec![0; START + MAX_MESSAGE], vec![0; MAX_MESSAGE]);
+    // A target that is out of memory still has to page its programs in.
+    for buffer in [&mut frame, &mut unpacked] {
+        std::hint::black_box(&mut buffer[..USUAL_REPLY]).fill(0);
+    }
     loop {
         let length = match rustix::io::read(kernel, &mut frame[START..]) {
             Err(Errno::INTR | Errno::NOENT | Errno::AGAIN) => continue,

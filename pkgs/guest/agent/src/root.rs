@@ -3,11 +3,12 @@
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, symlink};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, iter};
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount_bind, mount_bind_recursive, mount_move, mount_remount};
 use rustix::system::uname;
@@ -141,26 +142,31 @@ impl Root {
 
     /// Makes the target see the user's files as they are now.
     pub fn refresh(&self, changes: &[Change]) {
+        self.drop_unused_names();
         for change in changes {
             if let Change::Entry { file: Some(file), .. } = change {
                 self.detach(&Path::new("/").join(file));
             }
         }
         changes.iter().for_each(|change| self.machine.invalidate(change));
+        self.drop_unused_names();
+    }
+
+    /// The overlay caches names too. A remount drops those that are not in use, and nothing else.
+    fn drop_unused_names(&self) {
         if self.upper.is_some() {
-            // A remount drops the overlay's own names that are not in use, and nothing else.
             let _ = mount_remount("/", MountFlags::empty(), c"");
         }
     }
 
-    /// Has the overlay let go of a file's name, although a process may have the file open.
+    /// Has the overlay let go of a file's name, if a process has the file open.
     ///
     /// The overlay would otherwise answer `ESTALE` for as long as that process lives. Deleting the
     /// file is the only way to make it let go, and the whiteout that this leaves is then removed.
     fn detach(&self, path: &Path) {
         let is_unwritten = |upper: &PathBuf| upper.symlink_metadata().is_err();
         let Some(upper) = self.written(path).filter(is_unwritten) else { return };
-        if is_throwaway(path) && fs::remove_file(path).is_ok() {
+        if is_cached(path) && is_throwaway(path) && fs::remove_file(path).is_ok() {
             let is_whiteout =
                 upper.symlink_metadata().is_ok_and(|f| f.file_type().is_char_device());
             let _ = is_whiteout.then(|| fs::remove_file(upper));
@@ -178,8 +184,20 @@ impl Root {
 /// Whether a file is on the overlay, and not in a share, where it would be the user's real one.
 pub fn is_throwaway(path: &Path) -> bool {
     let folder = path.parent().unwrap_or(path);
+    let device = |path: &Path| path.metadata().map(|file| file.dev()).ok();
     folder.canonicalize().is_ok_and(|real| real == folder)
+        && device(folder) == device("/".as_ref())
         && rustix::fs::statfs(folder).is_ok_and(|stat| stat.f_type == libc::OVERLAYFS_SUPER_MAGIC)
+}
+
+/// Whether the kernel has a file's name in its cache. A kernel before 5.12 cannot tell, and is taken
+/// to have it.
+fn is_cached(path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    // Going through the folder caches whatever else the lookup needs.
+    let Ok(folder) = open(path.with_file_name("."), flags, Mode::empty()) else { return false };
+    let name = path.file_name().unwrap_or_default();
+    !matches!(openat2(folder, name, flags, Mode::empty(), ResolveFlags::CACHED), Err(Errno::AGAIN))
 }
 
 /// Mounts the new root, and returns its upper layer if the kernel has overlayfs.
@@ -187,8 +205,10 @@ fn mount_overlay() -> Result<Option<File>> {
     mount("tmpfs", "/changes", "tmpfs", MountFlags::empty(), c"mode=755")?;
     fs::create_dir(UPPER)?;
     fs::create_dir("/changes/work")?;
-    // Without `redirect_dir`, a folder of the user's could not be renamed.
-    let layers = c"lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work,redirect_dir=on";
+    // Without `redirect_dir`, a folder of the user's could not be renamed. With `metacopy`, a file
+    // in the upper layer could lack its data.
+    let layers = c"lowerdir=/lower,upperdir=/changes/upper,workdir=/changes/work,\
+                   redirect_dir=on,metacopy=off";
     match mount("overlay", ROOT, "overlay", MountFlags::empty(), layers) {
         Err(error) if error.downcast_ref() == Some(&Errno::NODEV) => {
             mount_move("/lower", ROOT)?;

@@ -80,6 +80,8 @@ impl Server {
         let writer = FuseDevWriter::new(self.reply.as_raw_fd(), &mut self.buffer).ok()?;
         // Some errors have a reply, so go by what was written.
         let _ = protocol.handle_message(reader, writer.into(), None, None);
+        // Whatever the request has written was written at that time of the target's.
+        lock(&self.presenter).timeline.note(SystemTime::now(), time_of_day);
         let mut reply = vec![0; self.reply.stream_position().ok()? as usize];
         self.reply.rewind().and_then(|()| self.reply.read_exact(&mut reply)).ok()?;
         Some(reply)

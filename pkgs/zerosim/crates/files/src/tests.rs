@@ -175,6 +175,16 @@ fn a_link_is_no_folder_and_the_machines_proc_is_empty() {
 }
 
 #[test]
+fn a_file_that_is_replaced_before_its_first_read_is_stale() {
+    let mut machine = Machine::new();
+    let (old, path) = (machine.lookup(MACHINE, "b").unwrap(), machine.top.path().join("b"));
+    // The times of files are only as fine as the kernel's tick.
+    std::thread::sleep(Duration::from_millis(20));
+    fs::remove_file(&path).and_then(|()| fs::write(&path, "longer than it was")).unwrap();
+    assert_eq!(machine.read(old), Err(libc::ESTALE));
+}
+
+#[test]
 fn a_replaced_file_is_a_new_node_and_the_old_one_still_reads() {
     let mut machine = Machine::new();
     let old = machine.lookup(MACHINE, "b").unwrap();

@@ -14,6 +14,9 @@ pub type Time = i128;
 pub const SECOND: Time = 1_000_000_000;
 /// The most times that are remembered as the target's own.
 const MAX_CHOSEN: usize = 1 << 20;
+const MAX_MOMENTS: usize = 1 << 20;
+/// A target's clock that gains this much between two requests has skipped idle time.
+const SKIP: Time = SECOND / 1000;
 
 #[derive(Clone, Copy, Default)]
 struct Moment {
@@ -31,19 +34,33 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Notes what time it is on both sides. Neither clock is allowed to step back.
+    /// Notes what time it is on both sides. Neither clock is allowed to step back, and the target's
+    /// not even to stand still.
     pub fn note(&mut self, user: SystemTime, target: Duration) {
         let user = user.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let [user, target] = [user, target].map(|time| time.as_nanos() as Time);
-        self.now = Moment { user: user.max(self.now.user), target: target.max(self.now.target) };
+        let then = self.now;
+        self.now = Moment { user: user.max(then.user), target: target.max(then.target + 1) };
         if self.past.is_empty() {
             // The target's clock was set to the user's, and has not got ahead of it since.
             let start = self.now.user.min(self.now.target);
             self.past.push(Moment { user: start, target: start });
+        } else if self.now.target - then.target > self.now.user - then.user + SKIP {
+            // What was written before a skipped sleep must not be spread over it.
+            self.add(then);
         }
         if self.past.last().is_some_and(|last| self.now.user - last.user > SECOND) {
-            self.past.push(self.now);
+            self.add(self.now);
         }
+    }
+
+    fn add(&mut self, moment: Moment) {
+        if self.past.len() >= MAX_MOMENTS {
+            // This moves the times of some old files a little, but keeps their order.
+            let older: Vec<_> = self.past.drain(..MAX_MOMENTS / 2).step_by(2).collect();
+            self.past.splice(..0, older);
+        }
+        self.past.push(moment);
     }
 
     pub fn choose(&mut self, time: Time) {
@@ -62,7 +79,7 @@ impl Timeline {
         if self.past.last().is_some_and(|last| time > last.user) {
             // The request that is being served may itself have written the file.
             self.now.user = self.now.user.max(time);
-            self.past.push(self.now);
+            self.add(self.now);
         }
         let next = self.past.partition_point(|moment| moment.user < time);
         let Some(&[before, after]) = self.past.get(next.wrapping_sub(1)..=next) else {
@@ -92,6 +109,15 @@ mod tests {
         assert_eq!(shown.map(|time| time / SECOND), [50, 100, 105, 110, 900]);
         note(&mut timeline, 300, 290);
         assert_eq!(times.map(|time| timeline.show(time)), shown);
+    }
+
+    #[test]
+    fn a_file_from_before_a_skipped_sleep_stays_before_it() {
+        let mut timeline = Timeline::default();
+        for (user, target) in [(100, 100), (101, 101), (102, 5000)] {
+            note(&mut timeline, user, target);
+        }
+        assert_eq!(timeline.show(101 * SECOND), 101 * SECOND);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fuse_backend_rs::api::filesystem::{DirEntry, Entry};
 use libc::stat64;
@@ -54,6 +54,13 @@ pub struct Tree {
 /// Returns a path that leads to the very file that `file` is, even if that is a link.
 pub fn path_of(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
+
+/// Keeps a target from taking the last of this process's descriptors. Linux gives out the lowest that
+/// is free, so the number of a `recent` one tells how many are in use.
+pub fn check_spare_descriptors(recent: &OwnedFd) -> io::Result<()> {
+    let most = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    if recent.as_raw_fd() as u64 > most - most / 4 { Err(Errno::NFILE.into()) } else { Ok(()) }
 }
 
 /// Whether a file of a read-only tree is still what the target has cached. A folder always is,
@@ -174,10 +181,16 @@ impl Tree {
     }
 
     pub fn attributes(&self, id: Id) -> io::Result<stat64> {
-        let stat = match self.access {
-            Access::ReadOnly => self.nodes.get(id)?.stat,
-            Access::Writable => self.reach(id)?.1,
-        };
+        let node = self.nodes.get(id)?;
+        let mut stat = node.stat;
+        if self.access == Access::Writable {
+            match self.reach(id) {
+                Ok((_, now)) => stat = now,
+                // It has been deleted, and is a FIFO or a folder that the target still has open.
+                Err(_) if node.place.is_none() && id != ROOT => stat.st_nlink = 0,
+                Err(error) => return Err(error),
+            }
+        }
         Ok(lock(&self.presenter).show(&stat))
     }
 
@@ -189,9 +202,13 @@ impl Tree {
     /// its devices, FIFOs and sockets.
     pub fn open_contents(&self, id: Id, flags: OFlags) -> io::Result<File> {
         let (file, stat) = self.reach(id)?;
-        if kind(&stat) != FileType::RegularFile {
+        // These may be mounted in other places too, such as a chroot.
+        let is_kernels =
+            [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC].contains(&fs::fstatfs(&file)?.f_type);
+        if kind(&stat) != FileType::RegularFile || is_kernels {
             return Err(Errno::PERM.into());
         }
+        check_spare_descriptors(&file)?;
         Ok(fs::open(path_of(&file), flags | OFlags::CLOEXEC, Mode::empty())?.into())
     }
 
@@ -208,6 +225,14 @@ impl Tree {
             self.opening_order.pop_front().map(|oldest| self.kept_open.remove(&oldest));
         }
         let file = Arc::new(self.open_contents(id, OFlags::RDONLY)?);
+        // A file that has been deleted and made again often gets its old inode.
+        let seen = &self.nodes.get(id)?.stat;
+        let seen = Duration::new(seen.st_ctime.max(0) as u64, seen.st_ctime_nsec as u32);
+        let born =
+            file.metadata()?.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+        if born > Some(seen) {
+            return Err(Errno::STALE.into());
+        }
         self.kept_open.insert(id, file.clone());
         self.opening_order.push_back(id);
         Ok(file)

@@ -16,7 +16,7 @@ use zerosim_sys::sync::lock;
 use crate::attributes::Owner;
 use crate::nodes::{Id, Inode, Key, Place, kind, open_entry};
 use crate::timeline::{SECOND, Time};
-use crate::tree::{Access, Tree, path_of};
+use crate::tree::{Access, Tree, check_spare_descriptors, path_of};
 
 /// What a target can make, besides a plain file that it opens at once.
 pub enum New<'a> {
@@ -67,6 +67,7 @@ impl Tree {
         maker: Owner,
     ) -> io::Result<(Entry, u64)> {
         let folder = self.folder_of(&place)?;
+        check_spare_descriptors(&folder)?;
         let mode = permissions(FileType::RegularFile, mode);
         let new = open_flags(flags) | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let (entry, file) = match fs::openat(&folder, place.name.as_c_str(), new, mode) {

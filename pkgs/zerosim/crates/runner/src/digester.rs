@@ -90,14 +90,18 @@ impl Digester {
         Ok(Digests {
             kernel: (self.digest(image, of_file))
                 .with_context(|| format!("cannot read {}", image.display()))?,
-            modules: kernel.modules_dir.as_ref().and_then(|folder| match spec.kernel {
-                Some(_) => self.digest(folder.as_ref(), of_modules),
-                // The stock kernel's thousands of modules are built with it, and never change alone.
-                None => self.digest(&Path::new(folder).join("modules.order"), of_file),
-            }),
+            modules: kernel.modules_dir.as_ref().and_then(|folder| self.modules(folder.as_ref())),
             program: program.and_then(|program| self.digest(&program, of_input)),
             inputs,
         })
+    }
+
+    fn modules(&mut self, folder: &Path) -> Option<String> {
+        // The stock kernel's thousands of modules are built with it, and never change alone.
+        if self.guest.join("lib/modules").canonicalize().is_ok_and(|all| folder.starts_with(all)) {
+            return self.digest(&folder.join("modules.order"), of_file);
+        }
+        self.digest(folder, of_modules)
     }
 
     fn digest(&mut self, path: &Path, read: fn(&Path) -> io::Result<String>) -> Option<String> {

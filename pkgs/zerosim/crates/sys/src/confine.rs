@@ -88,8 +88,10 @@ fn installation() -> Vec<PathBuf> {
     }
     let program = qemu::locate().ok().and_then(|program| program.canonicalize().ok());
     let libraries = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let prefix = program.and_then(|program| Some(program.parent()?.parent()?.into()));
-    std::env::split_paths(&libraries).chain(prefix).collect()
+    // Its prefix may be the user's home, so only these parts of that are given.
+    let parts = ["../lib", "../lib64", "../libexec", "../share/qemu"];
+    let own = program.iter().flat_map(|program| parts.map(|part| program.with_file_name(part)));
+    std::env::split_paths(&libraries).chain(own).chain(program.clone()).collect()
 }
 
 #[cfg(test)]

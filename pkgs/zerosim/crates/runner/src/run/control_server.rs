@@ -45,6 +45,7 @@ pub struct ControlServer {
     pub storage: OnceLock<Arc<Storage>>,
     /// Each `0sim exec` holds a clone of this, which counts them.
     commands: Arc<()>,
+    refreshing: Mutex<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -79,8 +80,18 @@ impl ControlServer {
         kernel: RunningKernel,
         is_public: bool,
     ) -> Arc<Self> {
-        let (storage, commands, state, changed) = Default::default();
-        Arc::new(Self { inputs, main, kernel, is_public, storage, commands, state, changed })
+        let (storage, commands, refreshing, state, changed) = Default::default();
+        Arc::new(Self {
+            inputs,
+            main,
+            kernel,
+            is_public,
+            storage,
+            commands,
+            refreshing,
+            state,
+            changed,
+        })
     }
 
     pub fn listen(self: &Arc<Self>, listener: UnixListener) {
@@ -211,11 +222,14 @@ impl ControlServer {
         };
         wire::send(stream, &Reply::Granted)?;
 
+        // Another command must not start between our finding the changes and sending them.
+        let turn = lock(&self.refreshing);
         let mut changes = self.storage.get().map_or(Vec::new(), |storage| storage.changes());
         while !changes.is_empty() {
             let batch = changes.drain(..changes.len().min(CHANGES_AT_ONCE)).collect();
             job.start(|_| ToAgent::Changed(batch))?;
         }
+        drop(turn);
         let Command { argv, cwd, terminal, term, merges_output, as_root } = command;
         let mut task = Job { argv, cwd, terminal, merges_output, ..self.main.clone() };
         task.env.extend(term.map(|term| ("TERM".into(), term)));

@@ -6,6 +6,7 @@
 
 use std::io::BufReader;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -13,6 +14,8 @@ use zerosim_model::protocol::{Control, Event, MAX_BACKLOG};
 use zerosim_shared::channel::{self, Sender};
 
 use super::storage::Storage;
+
+const MAX_QUEUED: usize = 8 * MAX_BACKLOG;
 
 /// Returns the events that are not requests. They end when the link does.
 pub fn start(
@@ -22,6 +25,8 @@ pub fn start(
 ) -> impl Iterator<Item = Event> + use<> {
     let (files, disk) = (storage.serve_files(session.clone()), storage.serve_disk(session.clone()));
     let (sender, events) = mpsc::channel();
+    let queued = Arc::new(AtomicUsize::new(0));
+    let unread = queued.clone();
     thread::spawn(move || -> Option<()> {
         let mut stream = BufReader::new(stream);
         loop {
@@ -29,12 +34,15 @@ pub fn start(
             match channel::decode(&frame).ok()? {
                 Event::Files(request) => files.send(request).ok()?,
                 Event::Disk(request) => disk.send(request).ok()?,
+                // Only a platform that has gone wrong sends this far ahead.
+                _ if queued.fetch_add(frame.len(), Ordering::Relaxed) > MAX_QUEUED => return None,
                 event => sender.send((event, frame.len())).ok()?,
             }
         }
     });
     let mut taken = 0;
     events.into_iter().map(move |(event, bytes)| {
+        unread.fetch_sub(bytes, Ordering::Relaxed);
         taken += bytes;
         if taken > MAX_BACKLOG / 4 {
             // A session that has gone is noticed by the thread above.

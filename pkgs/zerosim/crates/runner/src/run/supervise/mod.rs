@@ -66,6 +66,8 @@ pub struct Run<'a> {
     low: Option<Gauge>,
     /// How many times the session has been asked to resume, and who waits for the answer.
     resumes: (u32, Vec<mpsc::Sender<Option<Gauge>>>),
+    /// Whether the target has ended by itself, while it was being stopped.
+    has_ended: bool,
     is_disconnected: bool,
     /// Whether the run is interactive: its command is the default shell, or has a terminal.
     is_session: bool,
@@ -94,6 +96,7 @@ impl<'a> Run<'a> {
             errands: None,
             low: None,
             resumes: (0, Vec::new()),
+            has_ended: false,
             is_disconnected: false,
             is_session: spec.tty || spec.runs_default_shell(),
         }
@@ -160,10 +163,11 @@ impl<'a> Run<'a> {
             Ok(None) => Verdict::lost(link.platform_status(), &link.platform_log()),
             Err(stop) => {
                 self.salvage(&stop, &events.receiver, dir);
-                has_ended = self.phase != Phase::BootingPlatform && {
-                    self.send(Control::Stop);
-                    self.wind_down(&events.receiver, GRACE, false)
-                };
+                has_ended = self.has_ended
+                    || self.phase != Phase::BootingPlatform && {
+                        self.send(Control::Stop);
+                        self.wind_down(&events.receiver, GRACE, false)
+                    };
                 Verdict::stopped(stop, &self.settings.platform)
             }
         };

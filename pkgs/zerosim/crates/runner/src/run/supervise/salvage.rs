@@ -89,7 +89,11 @@ impl Run<'_> {
                 self.is_disconnected = true;
                 return Err(GiveUp);
             }
-            Ok(Input::Ended(..) | Input::Stop(Stop::Signal(_))) => return Err(GiveUp),
+            Ok(Input::Ended(..)) => {
+                self.has_ended = true;
+                return Err(GiveUp);
+            }
+            Ok(Input::Stop(Stop::Signal(_))) => return Err(GiveUp),
             _ => {}
         }
         Ok(None)
