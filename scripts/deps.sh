@@ -16,7 +16,7 @@ test_packages=(
 	busybox-static clang cpio e2fsprogs fish g++ gdb git isolinux libcap-dev libclang-rt-dev
 	liblz4-dev libnuma-dev man-db python3-venv shellcheck syslinux-common xorriso zsh
 )
-soak_packages=(fio munge slurm-client slurmctld slurmd)
+soak_packages=(fio munge slurm-client slurmctld slurmd stress-ng)
 
 apt_install() {
 	local package missing=() sudo=()

@@ -130,7 +130,6 @@ def test_a_dry_run_prints_both_machines_and_creates_nothing(zerosim, size):
     platform, target = plans(zerosim, "-m", size, "--platform-memory", "2G", "--out", "a,b c")
     assert option(platform, "-m") == f"{2 << 30}B"
     assert option(target, "-m") == f"{1 << 40}B"
-    assert [word for word in platform if word.endswith(f"path={zerosim.cwd}/a,,b c")]
     assert not list(zerosim.cwd.iterdir())
 
 

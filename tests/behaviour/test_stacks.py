@@ -67,6 +67,7 @@ def spin_in(function):
 
 def test_the_small_kernel_is_unwound_by_frame_pointers(zerosim):
     target = zerosim.detach("small", "-m", "256M", *zerosim.quick)
+    target.shell("true")
     assert has_in_order(wait_for_frames(target, 0, "do_idle"), "cpu_startup_entry", "start_kernel")
 
     target.shell("(while :; do :; done) &>/dev/null & echo $! >/dev/shm/pid")
@@ -85,6 +86,7 @@ def test_the_small_kernel_is_unwound_by_frame_pointers(zerosim):
 
 def test_the_stock_kernel_is_unwound_by_orc_through_a_module_and_an_interrupt(zerosim):
     target = zerosim.detach("stock", "-m", "512M", "-c", "2", "--append", "quiet")
+    target.shell("true")
     wait_for_frames(target, 1, "do_idle", "cpu_startup_entry", "start_secondary")
 
     # A link in the working directory is made by overlayfs, which is a module, in a tmpfs.

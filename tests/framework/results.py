@@ -30,7 +30,7 @@ def write_repeats(folder, values, metric="boot_ns", **options):
 
 def quick_sweep(zerosim, text, name="s"):
     """Write a sweep of the cheapest real runs. Return its file and its directory."""
-    common = f"ground-truth = true\nmemory = '256M'\nappend = 'quiet nolapic_timer'\n"
+    common = "ground-truth = true\nmemory = '256M'\nappend = 'quiet nolapic_timer'\n"
     common += f"kernel = '{zerosim.quick_kernel}'"
     (zerosim.cwd / f"{name}.toml").write_text(f"{common}\n{text}")
     return f"{name}.toml", zerosim.cwd / "0sim-results" / name

@@ -44,6 +44,10 @@ pub struct Needs<'a> {
 
 /// Confines the QEMU that `command` starts. Call this before handing it any descriptors.
 pub fn qemu(command: &mut Command, needs: &Needs) -> io::Result<()> {
+    // One that the user has named may be a script that keeps a log, or have its files anywhere.
+    if qemu::named().is_some() {
+        return Ok(());
+    }
     let Some(rules) = rules(needs).map_err(io::Error::other)? else { return Ok(()) };
     let restrict = move || {
         rustix::thread::set_no_new_privs(true)?;
@@ -82,10 +86,6 @@ fn rules(needs: &Needs) -> Result<Option<OwnedFd>, RulesetError> {
 
 /// The folders that QEMU's own files may be in.
 fn installation() -> Vec<PathBuf> {
-    // One that the user has named may be a script, or be in a build tree with files anywhere.
-    if qemu::named().is_some() {
-        return vec!["/".into()];
-    }
     let program = qemu::locate().ok().and_then(|program| program.canonicalize().ok());
     let libraries = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     // Its prefix may be the user's home, so only these parts of that are given.

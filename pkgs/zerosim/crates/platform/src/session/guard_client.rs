@@ -43,7 +43,7 @@ impl GuardClient {
     }
 
     pub fn resume(&self) {
-        self.resumes_asked.fetch_add(1, Ordering::Relaxed);
+        self.resumes_asked.fetch_add(1, Ordering::Release);
     }
 
     pub fn standing(&self) -> (Option<Standing>, u32) {
@@ -54,10 +54,11 @@ impl GuardClient {
 fn keep_reporting(client: &Weak<GuardClient>, mut report: Report) {
     let (mut guard, mut resumes) = (None, 0);
     while let Some(client) = client.upgrade() {
+        // A request to resume comes after fresh gauges, so it is read before them.
+        let asked = client.resumes_asked.load(Ordering::Acquire);
         let Space { gauges, written_bytes } = lock(&client.space).clone();
         report.gauges = gauges;
         report.written_bytes = client.output_bytes.load(Ordering::Relaxed) + written_bytes;
-        let asked = client.resumes_asked.load(Ordering::Relaxed);
         report.resume = asked > resumes;
 
         guard = guard.or_else(|| UnixStream::connect(SOCKET).ok());

@@ -28,6 +28,7 @@ use zerosim_model::result::Record;
 use zerosim_model::settings::{Engine, Kernel};
 use zerosim_model::spec::{Forward, RunSpec};
 use zerosim_platform::qemu_args;
+use zerosim_platform::qemu_args::target::KERNEL_FD;
 use zerosim_sys::install::Install;
 use zerosim_sys::machine::Machine;
 use zerosim_sys::{say, terminal};
@@ -213,6 +214,8 @@ fn print_command_lines(settings: &Settings, install: &Install) -> Result<()> {
         writeln!(stdout, "# The embedded platform\n{}", qemu.to_shell())?;
     }
     writeln!(stdout, "# The target\n{}", qemu_args::target::command_line(target).to_shell())?;
+    let image = &target.kernel.image;
+    writeln!(stdout, "# Its kernel, /dev/fd/{KERNEL_FD}, is a copy of {image:?}")?;
     for warning in warnings {
         writeln!(stdout, "# Warning: {warning}")?;
     }

@@ -132,7 +132,7 @@ impl Storage {
         });
     }
 
-    fn space(&self) -> Space {
+    pub fn space(&self) -> Space {
         let gauges = self.watched.iter().flat_map(|(budget, at)| budget::file_system(*budget, at));
         Space {
             // Some file systems do not tell their size.

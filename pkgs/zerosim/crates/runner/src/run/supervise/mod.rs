@@ -240,6 +240,13 @@ impl<'a> Run<'a> {
                     }
                 }
                 Ok(Input::Resume(answer)) if self.registration.entry.paused.is_some() => {
+                    // The user may just have made room.
+                    let storage = self.server.storage.get().cloned();
+                    self.queue(Box::new(move |session| {
+                        storage.map_or(Ok(()), |storage| {
+                            session.send(&Control::Space(storage.space()))
+                        })
+                    }));
                     self.send(Control::Resume);
                     self.resumes.0 += 1;
                     self.resumes.1.push(answer);
