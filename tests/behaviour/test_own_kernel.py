@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from framework.zerosim import SMALL
+from framework.zerosim import ALONE, SMALL
 
 BUILT_IN = "X86 BLK_DEV_INITRD DEVTMPFS TMPFS PROC_FS SYSFS BINFMT_ELF SERIAL_8250_CONSOLE"
 DEFCONFIG = dict.fromkeys([*BUILT_IN.split(), "VIRTIO_PCI", "VIRTIO_CONSOLE"], "y")
@@ -144,10 +144,13 @@ def test_a_kernel_tree_boots_with_its_arguments_on_two_vcpus(zerosim, platform_k
 
 def test_without_overlayfs_files_are_read_only(zerosim, lib, tmp_path):
     kernel = stock_kernel_without("overlay", lib, tmp_path)
+    (release,) = (tmp_path / "lib/modules").iterdir()
+    subprocess.run(["/sbin/depmod", "-b", tmp_path, release.name], check=True, capture_output=True)
     (zerosim.cwd / "mine").write_text("kept\n")
     script = "cat mine; echo x >mine || echo refused; echo scratch >/tmp/new; cat /tmp/new"
-    run = zerosim.run(*SMALL, "--kernel", kernel, "--append", "quiet", "sh", "-c", script).ok()
-    assert run.stdout == b"kept\nrefused\nscratch\n"
+    script += "; modprobe ext4; grep -c ext4 /proc/filesystems; getent hosts target | wc -l"
+    run = zerosim.run(*ALONE, "-m", "512M", "--kernel", kernel, "sh", "-c", script).ok()
+    assert run.stdout == b"kept\nrefused\nscratch\n1\n1\n"
     assert "CONFIG_OVERLAY_FS" in run.stderr
 
 

@@ -26,7 +26,7 @@ PGBENCH = """
 export PATH=$1:$PATH PGDATA=/tmp/data PGHOST=/tmp PGDATABASE=postgres
 cd /tmp
 initdb --no-sync --locale=C >&2
-pg_ctl --wait --options='-c listen_addresses= -c shared_buffers=32MB' start >&2
+pg_ctl --wait --options='-k /tmp -c listen_addresses= -c shared_buffers=32MB' start >&2
 pgbench --initialize >&2
 pgbench --client=2 --transactions=200 --random-seed=1 | grep 'number of'
 psql --no-align --tuples-only --command='select sum(abalance) from pgbench_accounts'
@@ -73,7 +73,9 @@ def test_stress_ngs_vm_stressors(both):
     runs = both("--", "sh", "-c", EACH, "sh", *lines, SECONDS_EACH="30")
     target, truth = (run.metrics for run in runs)
     assert target == truth
-    assert list(target.values()).count(0) > len(lines) * 0.9
+    # docs/machines.md says why these do not pass.
+    failed = {name for name, status in target.items() if status}
+    assert failed <= {"madvise", "mlockmany", "swap", "tmpfs", "watchdog"}
 
 
 def test_pgbench_against_postgresql(both):

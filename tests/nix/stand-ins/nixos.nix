@@ -56,6 +56,7 @@ in
       kernel.sysctl = table (types.either types.str types.int);
       kernelPackages = required types.raw;
       kernelParams = list (types.strMatching "[^\"[:space:]]+");
+      kernelPatches = list types.attrs;
       loader.efi.canTouchEfiVariables = flag false;
       loader.systemd-boot.enable = flag false;
       zswap.enable = flag false;
