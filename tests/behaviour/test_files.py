@@ -1,10 +1,12 @@
 """The user's files: shares, the result, and what a command writes under its working directory."""
 
 import os
+import signal
 import sqlite3
 import stat
 import subprocess
 import tarfile
+import time
 
 import pytest
 
@@ -146,7 +148,9 @@ def test_what_is_written_under_the_working_directory_is_kept_in_the_result(sessi
         **{"left_files": 1, "left_bytes": 65 * MIB},
     }
     assert "is in files/: 4 files" in run.stderr
-    assert "1 file (65M) that the command wrote under its working directory" in run.stderr
+    assert (
+        "no room for 1 file (65M) that the command wrote under its working directory" in run.stderr
+    )
 
     names = {"archive.tar", "checks.py", "deleted", "edited", "old", "share"}
     assert {path.name for path in zerosim.cwd.iterdir()} == names
@@ -157,7 +161,10 @@ def test_a_run_that_is_ended_early_keeps_them_too(zerosim):
     script = "echo partial >log; echo up; exec sleep infinity"
     with zerosim.start(*zerosim.quickest, "--", "sh", "-c", script) as (process, out):
         assert process.stdout.readline() == b"up\n"
+        # As timeout(1) does.
         process.terminate()
+        time.sleep(0.01)
+        os.killpg(process.pid, signal.SIGTERM)
         assert process.wait() == 130
     assert (out / "files/log").read_text() == "partial\n"
 

@@ -164,6 +164,11 @@ def test_no_file_lies_in_the_targets_future(zerosim, target):
     (zerosim.cwd / "Makefile").touch()
     assert target.shell("make -s 2>&1; make -s 2>&1") == "made\n"
 
+    # Nor does a copy lie in the user's past.
+    target.shell('cp -p Makefile "$ZEROSIM_OUT/copy"')
+    copy = target.out / "from-target/copy"
+    assert copy.stat().st_mtime_ns == (zerosim.cwd / "Makefile").stat().st_mtime_ns
+
 
 @pytest.mark.parametrize(("clock", "is_billed"), [("virtual", False), ("host", True)])
 def test_a_wait_for_the_users_machine_takes_no_target_time(zerosim, clock, is_billed):

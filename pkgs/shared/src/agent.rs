@@ -37,7 +37,7 @@ pub struct Setup {
     pub guest_dir: OsString,
     /// Its kernel's `lib/modules/RELEASE`.
     pub modules_dir: Option<OsString>,
-    /// Writable folders, each before those inside it.
+    /// The writable folders, none of which is inside another.
     pub shares: Vec<OsString>,
     /// If it has a network, that is 10.0.N.0/24.
     pub subnet: Option<u8>,

@@ -94,7 +94,8 @@ fn copy(from: &Path, to: &Path, file: &Metadata) -> io::Result<()> {
         return symlink(fs::read_link(from)?, to);
     }
     let copy = File::options().write(true).create_new(true).mode(file.mode() | 0o600).open(to)?;
-    copy_data(&File::open(from)?, &copy, file.len()).inspect_err(|_| drop(fs::remove_file(to)))
+    copy_data(&File::open(from)?, &copy, file.len()).inspect_err(|_| drop(fs::remove_file(to)))?;
+    copy.set_modified(file.modified()?)
 }
 
 fn copy_data(mut from: &File, mut to: &File, length: u64) -> io::Result<()> {

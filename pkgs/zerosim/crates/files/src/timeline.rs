@@ -5,15 +5,15 @@
 //! and again. Each request says what time it is in the target. A file is shown with the time that
 //! it was there when the file was written, which keeps all files in their true order.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 /// Nanoseconds since 1970.
 pub type Time = i128;
 
 pub const SECOND: Time = 1_000_000_000;
-/// The most times that are remembered as the target's own.
-const MAX_CHOSEN: usize = 1 << 20;
+/// The most times that are remembered exactly. Any more are translated back only nearly.
+const MAX_REMEMBERED: usize = 1 << 20;
 const MAX_MOMENTS: usize = 1 << 20;
 /// A target's clock that gains this much between two requests has skipped idle time.
 const SKIP: Time = SECOND / 1000;
@@ -29,8 +29,10 @@ pub struct Timeline {
     /// Both times rise from each moment to the next. Between two, they are taken to rise evenly.
     past: Vec<Moment>,
     now: Moment,
-    /// Times that the target has set on files itself, as `cp -p` does. They are shown as they are.
-    chosen: HashSet<Time>,
+    /// The times that the target has set on files itself, by what the files really got.
+    chosen: HashMap<Time, Time>,
+    /// The real times of files, by what the target was shown.
+    origins: HashMap<Time, Time>,
 }
 
 impl Timeline {
@@ -63,30 +65,49 @@ impl Timeline {
         self.past.push(moment);
     }
 
-    pub fn choose(&mut self, time: Time) {
-        let is_early = self.past.first().is_none_or(|first| time <= first.user);
-        if !is_early && self.chosen.len() < MAX_CHOSEN {
-            self.chosen.insert(time);
-        }
-    }
-
     /// Returns the target's time for a time of the user's. It is the same at every call.
     pub fn show(&mut self, time: Time) -> Time {
+        if let Some(&chosen) = self.chosen.get(&time) {
+            return chosen;
+        }
         // A file that is in the future on the user's machine is so in the target too.
-        if self.chosen.contains(&time) || time > self.now.user + SECOND {
+        if time > self.now.user + SECOND {
             return time;
         }
-        if self.past.last().is_some_and(|last| time > last.user) {
-            // The request that is being served may itself have written the file.
-            self.now.user = self.now.user.max(time);
+        // The request that is being served may itself have written the file.
+        self.now.user = self.now.user.max(time);
+        let shown = self.translate(time, |moment| (moment.user, moment.target));
+        if shown != time && self.origins.len() < MAX_REMEMBERED {
+            self.origins.insert(shown, time);
+        }
+        shown
+    }
+
+    /// Returns the user's time for one that the target sets on a file, as `cp -p` does.
+    pub fn choose(&mut self, time: Time) -> Time {
+        let real = match self.origins.get(&time) {
+            Some(&origin) => origin,
+            None if time > self.now.target => time,
+            None => self.translate(time, |moment| (moment.target, moment.user)),
+        };
+        let is_early = self.past.first().is_none_or(|first| time <= first.target);
+        if !is_early && self.chosen.len() < MAX_REMEMBERED {
+            self.chosen.insert(real, time);
+        }
+        real
+    }
+
+    /// Translates a time that is not in the future. `sides` gives a moment's time on the clock that
+    /// `time` is from, and then on the other.
+    fn translate(&mut self, time: Time, sides: fn(&Moment) -> (Time, Time)) -> Time {
+        if self.past.last().is_some_and(|last| time > sides(last).0) {
             self.add(self.now);
         }
-        let next = self.past.partition_point(|moment| moment.user < time);
-        let Some(&[before, after]) = self.past.get(next.wrapping_sub(1)..=next) else {
-            return time;
-        };
-        let share = (time - before.user) as f64 / (after.user - before.user) as f64;
-        after.target.min(before.target + (share * (after.target - before.target) as f64) as Time)
+        let next = self.past.partition_point(|moment| sides(moment).0 < time);
+        let Some([before, after]) = self.past.get(next.wrapping_sub(1)..=next) else { return time };
+        let (before, after) = (sides(before), sides(after));
+        let share = (time - before.0) as f64 / (after.0 - before.0) as f64;
+        after.1.min(before.1 + (share * (after.1 - before.1) as f64) as Time)
     }
 }
 
@@ -121,11 +142,17 @@ mod tests {
     }
 
     #[test]
-    fn a_time_that_the_target_has_set_is_read_back() {
+    fn a_time_that_the_target_sets_is_the_users_on_disk_and_is_read_back() {
         let mut timeline = Timeline::default();
         note(&mut timeline, 100, 100);
         note(&mut timeline, 200, 110);
-        timeline.choose(108 * SECOND);
-        assert_eq!(timeline.show(108 * SECOND), 108 * SECOND);
+        for (chosen, real) in
+            [(9, 9), (105, 150), (130, 130)].map(|(a, b)| (a * SECOND, b * SECOND))
+        {
+            assert_eq!((timeline.choose(chosen), timeline.show(real)), (real, chosen));
+        }
+        // A copy of a file gets that file's very time.
+        let (original, shown) = (177_123_456_789, timeline.show(177_123_456_789));
+        assert_eq!(timeline.choose(shown), original);
     }
 }

@@ -228,8 +228,11 @@ impl Tree {
                     (true, true) => Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW },
                     (true, false) => {
                         let time = Time::from(tv_sec) * SECOND + Time::from(tv_nsec);
-                        lock(&self.presenter).timeline.choose(time);
-                        Timespec { tv_sec, tv_nsec }
+                        let real = lock(&self.presenter).timeline.choose(time);
+                        Timespec {
+                            tv_sec: real.div_euclid(SECOND) as i64,
+                            tv_nsec: real.rem_euclid(SECOND) as i64,
+                        }
                     }
                 };
             let times = fs::Timestamps {

@@ -1,5 +1,7 @@
 //! The checks that do not depend on the machine, and so can be made of a file for another one.
 
+use std::collections::HashSet;
+
 use zerosim_model::limits::{self, Limit, LimitError};
 use zerosim_model::settings::{Clock, Idle};
 use zerosim_model::spec::RunSpec;
@@ -40,6 +42,10 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
     let limit = Limit::new(limits::MAX_SHARES, "each takes a thread in the target");
     limit.check_count("shares", spec.share.len() as u32)?;
+    let mut ports = HashSet::new();
+    if let Some(forward) = spec.forward.iter().find(|forward| !ports.insert(forward.host_port)) {
+        return Err(SpecError::ForwardedTwice(forward.host_port));
+    }
     slow::check_options(spec)?;
     policies::check_options(spec)?;
     if let Some(Size(size)) = spec.scratch_disk {

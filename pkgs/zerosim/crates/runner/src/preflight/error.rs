@@ -28,6 +28,8 @@ pub enum SpecError {
     AppendTooLong(usize),
     #[error("+waitpkg cannot work with several vCPUs, unless you give --loose-clock")]
     TimedWaits,
+    #[error("--forward has port {0} of this machine twice")]
+    ForwardedTwice(u16),
     #[error("--extmem: {0:#}")]
     ExtMem(anyhow::Error),
     #[error("slow memory cannot work: a tier is a node itself; leave --nodes out")]

@@ -181,21 +181,25 @@ fn check_host(spec: &RunSpec, machine: &Machine, memory: u64) -> Result<(), Pref
     Ok(())
 }
 
-/// Checks the folders to share, and returns their real paths. A folder comes before any that are
-/// inside it.
+/// Checks the folders to share, and returns their real paths.
 fn shares(folders: &[PathBuf]) -> Result<Vec<OsString>, PreflightError> {
     let real = |folder: &PathBuf| {
         let real = folder.canonicalize()?;
         let is_own = ["/dev", "/proc", "/sys", "/run/0sim"].iter().any(|own| real.starts_with(own));
-        if is_own || real.parent().is_none() {
+        if real.parent().is_none() {
+            return Err(io::Error::other("a target cannot write everywhere; share a folder in it"));
+        }
+        if is_own {
             return Err(io::Error::other("a target has its own; share a folder elsewhere"));
         }
         real.read_dir().map(|_| real)
     };
     let checked =
         |folder| real(folder).map_err(|error| PreflightError::Share(folder.clone(), error));
-    let folders: BTreeSet<_> = folders.iter().map(checked).collect::<Result<_, _>>()?;
-    Ok(folders.into_iter().map(Into::into).collect())
+    let folders: BTreeSet<PathBuf> = folders.iter().map(checked).collect::<Result<_, _>>()?;
+    // One inside another would be a second file system, with no links or renames between the two.
+    let is_top = |folder: &&PathBuf| !folder.ancestors().skip(1).any(|up| folders.contains(up));
+    Ok(folders.iter().filter(is_top).map(Into::into).collect())
 }
 
 fn warnings(spec: &RunSpec, machine: &Machine, platform: &Platform) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH};
@@ -11,6 +12,10 @@ use zerosim_model::protocol::{Ending, Event};
 use zerosim_sys::{status, tool};
 
 use super::verdict::Stop;
+
+/// A signal that comes this soon after another is the same request. timeout(1) signals both its
+/// command and that command's group.
+const ECHO: Duration = Duration::from_millis(250);
 
 pub enum Input {
     Event(Event),
@@ -44,9 +49,14 @@ impl Events {
         }
         let inputs = sender.clone();
         thread::spawn(move || {
+            let mut last = None::<Instant>;
             signals.forever().try_for_each(|signal| match signal {
                 SIGWINCH => inputs.send(Input::Resized).ok(),
-                signal => inputs.send(Input::Stop(Stop::Signal(signal))).ok(),
+                _ if last.is_some_and(|last| last.elapsed() < ECHO) => Some(()),
+                signal => {
+                    last = Some(Instant::now());
+                    inputs.send(Input::Stop(Stop::Signal(signal))).ok()
+                }
             })
         });
         Ok(Self { sender, receiver, finished })

@@ -207,8 +207,8 @@ impl Recorder {
             FromAgent::Kept(Some(kept)) if kept_files.is_none() => {
                 if kept.left_files > 0 {
                     warnings.push(format!(
-                        "{} that the command wrote under its working directory were not kept; \
-                         write them to $ZEROSIM_OUT or a --share",
+                        "there was no room for {} that the command wrote under its working \
+                         directory; use $ZEROSIM_OUT or a --share",
                         files(kept.left_files, kept.left_bytes)
                     ));
                 }

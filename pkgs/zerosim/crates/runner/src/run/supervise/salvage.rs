@@ -22,7 +22,7 @@ const STACKS_PATIENCE: Duration = Duration::from_secs(90);
 const AGENT_PATIENCE: Duration = Duration::from_secs(5);
 const COPY_PATIENCE: Duration = Duration::from_secs(180);
 
-/// The target has gone, or the user will wait no longer.
+/// The target has gone or does not answer, or the user will wait no longer.
 struct GiveUp;
 
 impl Run<'_> {
@@ -35,8 +35,10 @@ impl Run<'_> {
             return;
         }
         let can_answer = self.phase == Phase::Running && activity != Some(Activity::Hung);
-        if can_answer && matches!(stop, Stop::Timeout(_) | Stop::Asked | Stop::Signal(_)) {
-            let _ = self.keep_files(inputs);
+        let is_asked = matches!(stop, Stop::Timeout(_) | Stop::Asked | Stop::Signal(_));
+        if can_answer && is_asked && self.keep_files(inputs).is_err() && !self.has_ended {
+            let warning = "whatever the command wrote under its working directory was not kept";
+            self.recorder.record.warnings.push(warning.into());
         }
     }
 
@@ -69,11 +71,11 @@ impl Run<'_> {
         while start.elapsed() < patience {
             match self.take(inputs)? {
                 Some(FromAgent::Uptime(_)) => patience = COPY_PATIENCE,
-                Some(FromAgent::Kept(_)) => break,
+                Some(FromAgent::Kept(_)) => return Ok(()),
                 _ => {}
             }
         }
-        Ok(())
+        Err(GiveUp)
     }
 
     /// Records the next input, if one comes soon. Returns it if it is from the agent.
