@@ -84,6 +84,8 @@ soak-build-debug soak-build-distribution: soak-build-%:
 	@pkgs/kernel-0sim/build.sh build/$*/bzImage $*
 soak-build-unpatched:
 	@pkgs/kernel-0sim/build.sh --unpatched build/unpatched/bzImage distribution
+soak-build-careless:
+	@pkgs/kernel-0sim/build.sh --also tests/kernel/zbit/careless.patch build/careless/bzImage
 soak-build-prezero:
 	@pkgs/kernel-0sim/build.sh --instead pkgs/guest/cbmm/prezero.patch build/prezero/bzImage
 soak-build-selftests:

@@ -48,7 +48,7 @@ let
       example = "1T";
       description = ''
         The size of the swap, from 64M to 15T. It is thin, so it may be far larger than the disk.
-        Targets need a 16th of their size, and each terabyte of it takes 0.8G of RAM. With none, it
+        Targets need a 64th of their size, and each terabyte of it takes 0.8G of RAM. With none, it
         is 64 times the platform's RAM, and at most 2T.
       '';
     };

@@ -54,6 +54,11 @@ def debug_kernel():
 
 
 @pytest.fixture(scope="session")
+def careless_kernel():
+    return for_soak("ZEROSIM_TEST_CARELESS_KERNEL", "careless", "bzImage")
+
+
+@pytest.fixture(scope="session")
 def distribution_kernel():
     return for_soak("ZEROSIM_TEST_DISTRIBUTION_KERNEL", "distribution", "bzImage")
 

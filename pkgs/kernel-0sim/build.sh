@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Builds kernel-0sim from Debian's linux-source-6.12, with the workarounds for an emulator.
 #
-# usage: build.sh [--unpatched | --instead PATCH] OUTPUT [CONFIG...]
+# usage: build.sh [--unpatched | --instead PATCH | --also PATCH] OUTPUT [CONFIG...]
 #
 # Each further CONFIG names a fragment in config/ to add, such as "debug". If it
 # turns modules on, they go into lib/modules/ beside OUTPUT. --unpatched leaves
 # the series out, for a kernel to compare with. --instead applies PATCH in its
-# place, for a target's kernel.
+# place, for a target's kernel. --also applies it on top, for a test's control.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -14,9 +14,11 @@ here=$(dirname "$(realpath "$0")")
 
 series=("$here/series.sh" --emulator)
 base=kernel
+also=/dev/null
 case $1 in
 --unpatched) series=(true) && shift ;;
 --instead) series=(cat "$2") base=kernel-other && shift 2 ;;
+--also) also=$2 && shift 2 ;;
 esac
 output=$1
 shift
@@ -38,7 +40,7 @@ update_tree() {
 	local pristine=$1 tree=$2
 	rm -rf "$tree.next"
 	cp -al "$pristine" "$tree.next"
-	"${series[@]}" | patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next"
+	"${series[@]}" | cat - "$also" | patch -s -p1 -F0 --no-backup-if-mismatch -d "$tree.next"
 	[[ -d $tree ]] || cp -al "$pristine" "$tree"
 	rsync -rl --checksum --delete "$tree.next/" "$tree/"
 	rm -rf "$tree.next"
@@ -70,7 +72,7 @@ build() {
 }
 
 source_key=$(content_key "$tarball")
-key=$(content_key "$0" "${fragments[@]}" <("${series[@]}"; echo "$source_key"; cc --version))
+key=$(content_key "$0" "$also" "${fragments[@]}" <("${series[@]}"; echo "$source_key"; cc --version))
 cached "$flavour" "$key" build
 publish "$entry/bzImage" "$output"
 [[ ! -d $entry/lib ]] || publish "$entry/lib" "$(dirname "$output")/lib"

@@ -60,7 +60,7 @@ def option(plan, name):
         ("--detach -m 0G", "The smallest that does is 256M"),
         ("--name a,b", "a name is"),
         ("--name é", "a name is"),
-        ("-m 4T --platform-address-bits 36 --platform-memory 1G", "The largest that fits is"),
+        ("-m 32T --platform-address-bits 36 --platform-memory 1G", "The largest that fits is"),
         ("--pin 3-1", "such as 2,4-7"),
         ("--pin 0 --engine tcg", "--pin is for the host engine"),
         ("--pin 0 -c 2", "--pin has no more CPUs"),
@@ -90,10 +90,10 @@ def test_what_cannot_work_is_refused_with_its_reason(zerosim, args, message):
     assert message in refusal(zerosim, *args.split())
 
 
-@pytest.mark.parametrize(("platform", "reason"), [("1G", "this one has 1G"), ("3G", "has 3G")])
+@pytest.mark.parametrize(("platform", "reason"), [("512M", "has 512M"), ("1G", "this one has 1G")])
 def test_the_largest_size_that_a_refusal_names_is_accepted(zerosim, platform, reason):
     args = ["--engine", "tcg", "--platform-memory", platform]
-    message = refusal(zerosim, "-m", "16T", *args)
+    message = refusal(zerosim, "-m", "60T", *args)
     assert reason in message
     largest = re.search(r"The largest that fits is ([\d.]+)T", message)[1]
     assert plans(zerosim, "-m", f"{largest}T", *args)

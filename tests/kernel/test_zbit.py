@@ -13,10 +13,29 @@ PAGES_PER_MIB = 256
 WINDOW = 16 * PAGES_PER_MIB
 WAYS = [
     *("fault", "gup", "dontneed", "munmap", "mprotect", "mremap"),
-    *("mlock", "fork", "swapoff", "userfaultfd", "uffdio_move"),
+    *("mlock", "fork", "swapoff", "collapse", "userfaultfd", "uffdio_move"),
 ]
 PLATFORM = "zswap.enabled=1 zswap.zpool=ztier zswap.compressor=stride"
 STRESS = "stress_swap=/dev/vda stress_disk=/dev/vdb"
+
+
+def boot(kernel, folder, memory, stress_seconds, append=""):
+    drives = []
+    for name in ["swap", "scratch"]:
+        with (folder / name).open("wb") as disk:
+            disk.truncate(2 << 30)
+        drives += ["-drive", f"if=virtio,format=raw,file={folder / name}"]
+    console = bare.boot_qemu(
+        kernel,
+        bare.build_init(SOURCES, folder, ["-pthread"]),
+        memory=memory,
+        cpus=2,
+        append=f"{PLATFORM} no_timer_check {STRESS} stress_seconds={stress_seconds} {append}",
+        extra_args=drives,
+        timeout=900 + stress_seconds,
+    )
+    print(console)
+    return console
 
 
 @pytest.fixture(
@@ -29,22 +48,8 @@ STRESS = "stress_swap=/dev/vda stress_disk=/dev/vdb"
 def seen(request, tmp_path_factory):
     """seen[scenario, arm][name] is what the program reported."""
     kernel, memory, stress_seconds = request.param
-    folder = tmp_path_factory.mktemp("zbit")
-    drives = []
-    for name in ["swap", "scratch"]:
-        with (folder / name).open("wb") as disk:
-            disk.truncate(2 << 30)
-        drives += ["-drive", f"if=virtio,format=raw,file={folder / name}"]
-    console = bare.boot_qemu(
-        request.getfixturevalue(kernel),
-        bare.build_init(SOURCES, folder, ["-pthread"]),
-        memory=memory,
-        cpus=2,
-        append=f"{PLATFORM} no_timer_check {STRESS} stress_seconds={stress_seconds}",
-        extra_args=drives,
-        timeout=900 + stress_seconds,
-    )
-    print(console)
+    kernel = request.getfixturevalue(kernel)
+    console = boot(kernel, tmp_path_factory.mktemp("zbit"), memory, stress_seconds)
     assert not re.search("Call Trace|BUG", console)
     values = defaultdict(dict)
     for scenario, arm, name, value in re.findall(r"^@ (\w+) (\w+) (\w+) (-?\d+)$", console, re.M):
@@ -121,16 +126,52 @@ def test_other_cpus_are_not_interrupted_for_each_page_that_leaves(seen):
     assert on["sum"] == off["sum"] == 3 * pages
 
 
-def test_every_way_to_folded_memory_finds_its_data(seen):
-    for arm, folded in [("on", len(WAYS)), ("off", 0)]:
-        wrong = dict.fromkeys(WAYS, 0)
-        assert seen["folds", arm] == {**wrong, "ways_that_met_a_fold": folded, "done": 1}
+@pytest.mark.parametrize(
+    ("place", "meets"), [("folds", "fold"), ("recorded_folds", "record"), ("markers", "record")]
+)
+def test_every_way_to_evicted_memory_finds_its_data(seen, place, meets):
+    for arm, ways in [("on", len(WAYS)), ("off", 0)]:
+        assert {way: seen[place, arm][way] for way in WAYS} == dict.fromkeys(WAYS, 0)
+        assert seen[place, arm][f"ways_that_met_a_{meets}"] == ways
 
 
-def test_a_core_dump_has_what_was_folded(seen):
+def test_a_core_dump_has_what_was_folded_or_recorded(seen):
     if "pages_found" not in seen["dump", "on"]:
         pytest.skip("this kernel has no CONFIG_COREDUMP")
-    assert seen["dump", "on"]["pages_found"] == seen["dump", "off"]["pages_found"] == 24
+    assert seen["dump", "on"]["pages_found"] == seen["dump", "off"]["pages_found"] == 3 * 24
+
+
+@pytest.mark.parametrize("scenario", ["record", "scalar_record"])
+def test_a_regular_extent_is_one_small_record(seen, scenario):
+    on, off = seen[scenario, "on"], seen[scenario, "off"]
+    assert 0 < on["pool_bytes"] <= 512 * on["extents"] < off["pool_bytes"] / 50
+    assert (on["swapped_pages"], off["swapped_pages"]) == (0, 512 * off["extents"])
+    assert on["table_pages"] < 8 < off["extents"] <= off["table_pages"]
+    assert (on["restored_for_one_page"], off["restored_for_one_page"]) == (1, 0)
+    for arm in on, off:
+        assert arm["wrong_in_one_page"] == arm["wrong_words"] == arm["pool_bytes_after_munmap"] == 0
+
+
+@pytest.mark.parametrize("scenario", ["sweep", "scalar_sweep"])
+def test_a_sweep_gets_whole_extents_back(seen, scenario):
+    on, off = seen[scenario, "on"], seen[scenario, "off"]
+    assert on["restored_extents"] >= on["extents"] - 2
+    assert off["restored_extents"] == 0
+    assert on["faults"] < 8 * on["extents"] < 64 * off["extents"] <= off["faults"]
+    assert on["wrong_words"] == off["wrong_words"] == 0
+
+
+def test_noise_and_a_full_pool_send_an_extent_to_swap(seen):
+    on = seen["fallback", "on"]
+    assert on["swapped_for_noise"] == 512 <= on["spilled_when_full"]
+    assert on["wrong"] == 0
+
+
+def test_ztier_gives_back_what_scattered_frees_leave(seen):
+    on, off = seen["compaction", "on"], seen["compaction", "off"]
+    # A page's ten words take under 100 bytes, and zswap's metadata 49.
+    assert on["bytes_a_page"] < 170 < 800 < off["bytes_a_page"]
+    assert on["wrong_words"] == off["wrong_words"] == 0
 
 
 def test_each_kind_of_table_stays_when_its_part_is_off(seen):
@@ -166,21 +207,22 @@ def test_an_extent_that_is_written_all_over_is_promoted(seen):
     assert on["nonzero_words"] == off["nonzero_words"] == 1 + 1 + 256
 
 
-def test_zswap_counts_its_records(seen):
-    # A page of one word takes a slot of 8 bytes, and its records 49.
-    on = seen["records", "on"]
+def test_zswap_counts_its_metadata(seen):
+    # A page of one word takes a slot of 8 bytes, and its metadata 49.
+    on = seen["metadata", "on"]
     assert 57 <= on["zswap_bytes"] / on["pages"] < 60
 
 
 def test_a_page_in_zswap_has_no_shadow(seen):
-    assert seen["records", "on"]["shadow_nodes"] < 16 < 128 < seen["records", "off"]["shadow_nodes"]
+    on, off = seen["metadata", "on"], seen["metadata", "off"]
+    assert on["shadow_nodes"] < 16 < 128 < off["shadow_nodes"]
 
 
 def test_tracepoints_tell_of_each_step(seen):
     on, off = seen["traced", "on"], seen["traced", "off"]
     if "fault" not in on:
         pytest.skip("this kernel has no CONFIG_FTRACE")
-    steps = ["fault", "sieve", "drop", "evict", "fold", "unfold"]
+    steps = ["fault", "sieve", "drop", "evict", "fold", "unfold", "record", "restore"]
     assert min(on[step] for step in steps) > 0
     assert [off[step] for step in steps] == [0] * len(steps)
 
@@ -194,4 +236,11 @@ def test_no_write_is_lost_in_a_race_with_eviction(seen):
     assert stress["errors"] == 0
     paths = ["zero_pages", "split_folios", "sieved_folios", "recycled_folios"]
     paths += ["promoted_extents", "unfolded_tables"]
+    paths += ["recorded_extents", "restored_pages", "restored_extents"]
     assert min(stress["checks"], *(stress[f"zbit_{path}"] for path in paths)) > 0
+
+
+@pytest.mark.soak
+def test_the_stress_finds_a_kernel_that_skips_a_check(careless_kernel, tmp_path):
+    console = boot(careless_kernel, tmp_path, "256M", 60, "only=stress")
+    assert int(re.search(r"^@ stress on errors (\d+)$", console, re.M)[1]) > 0

@@ -14,19 +14,22 @@ SRC ?= ../../pkgs/kernel-0sim/src
 CC := clang
 
 CODEC := $(SRC)/crypto/stride_codec.c
+RECORD := $(SRC)/mm/zbit/record_codec.c $(SRC)/mm/zbit/avx2.S
 ZTIER := $(SRC)/mm/ztier.c
 GROUP := $(SRC)/arch/x86/kvm/vtime/group.c
 MODEL := $(SRC)/arch/x86/kvm/vtime/model.c
 HEADERS := $(wildcard *.h shim/*.h) $(SRC)/crypto/stride_codec.h \
+	$(SRC)/mm/zbit/record_codec.h $(SRC)/mm/zbit/avx2.h \
 	$(SRC)/arch/x86/include/asm/kvm_vtime_group.h
 
 # shim/ has the declarations, so the kernel's headers need only exist.
 # The C library has its own use for linux/errno.h.
-NAMED := $(shell sed -n 's/^.include <\(linux.*\)>/\1/p' $(CODEC) $(ZTIER) $(GROUP) $(MODEL) $(HEADERS))
+NAMED := $(shell sed -n 's/^.include <\(linux.*\)>/\1/p' $(CODEC) $(RECORD) $(ZTIER) \
+	$(GROUP) $(MODEL) $(HEADERS))
 STAND_INS := $(addprefix $(OUT)/include/,$(filter-out linux/errno.h,$(sort $(NAMED))) asm/barrier.h)
 
 CFLAGS := -std=gnu11 -g -O2 -fno-strict-aliasing -Wall -Werror -Wno-pointer-sign \
-	-include shim/kernel.h -I$(OUT)/include -I$(SRC)/crypto -I$(SRC)/mm
+	-include shim/kernel.h -I$(OUT)/include -I$(SRC)/crypto -I$(SRC)/mm -I$(SRC)/mm/zbit
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
 
 $(OUT)/codec_test: codec_test.c codec_check.c pages.c $(CODEC) $(HEADERS) $(STAND_INS)
@@ -36,6 +39,13 @@ $(OUT)/codec_test: codec_test.c codec_check.c pages.c $(CODEC) $(HEADERS) $(STAN
 $(OUT)/fuzz_%: fuzz_%.c codec_check.c $(CODEC) $(HEADERS) $(STAND_INS)
 	$(CC) $(CFLAGS) $(SANITIZE) -fsanitize=fuzzer -fno-sanitize-coverage=trace-cmp \
 		-o $@ $(filter %.c,$^) -llz4
+
+$(OUT)/record_test: record_test.c record_check.c $(RECORD) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -o $@ $(filter %.c %.S,$^) -llz4
+
+$(OUT)/fuzz_record_%: fuzz_record_%.c record_check.c $(RECORD) $(HEADERS) $(STAND_INS)
+	$(CC) $(CFLAGS) $(SANITIZE) -fsanitize=fuzzer -fno-sanitize-coverage=trace-cmp \
+		-o $@ $(filter %.c %.S,$^) -llz4
 
 $(OUT)/ztier_test: ztier_test.c $(ZTIER) $(HEADERS) $(STAND_INS)
 	$(CC) $(CFLAGS) $(SANITIZE) -o $@ $<

@@ -3,7 +3,7 @@
 
 import pytest
 
-CASES = ["model", "out_of_memory", "bad_sizes", "every_size", "packing", "draining"]
+CASES = ["model", "out_of_memory", "bad_sizes", "every_size", "packing", "draining", "repacking"]
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -84,6 +84,12 @@ static struct object *any_object(void)
 	return &objects[rng_below(nr_objects)];
 }
 
+static void repack(struct object *object)
+{
+	object->handle = shim_driver->repack(pool, object->handle);
+	check_counters();
+}
+
 static void discard_all(void)
 {
 	while (nr_objects)
@@ -107,6 +113,8 @@ static unsigned int churn(unsigned int steps)
 		} else if (nr_objects) {
 			discard(any_object());
 		}
+		if (nr_objects && !rng_below(8))
+			repack(any_object());
 		if (nr_objects)
 			visit(any_object(), rng_below(3));
 	}
@@ -178,6 +186,27 @@ static void test_draining(void)
 	discard_all();
 }
 
+/* One pass frees all that the pool has said it could, for chained objects too. */
+static void test_repacking(void)
+{
+	for (unsigned int most = 80; most <= PAGE_SIZE; most *= 7) {
+		unsigned int before, slack;
+
+		while (nr_objects < MAX_OBJECTS)
+			assert(!store(1 + rng_below(most)));
+		while (nr_objects > MAX_OBJECTS / 10)
+			discard(any_object());
+
+		before = shim_nr_allocated;
+		slack = shim_driver->slack_pages(pool);
+		assert(slack > before / 2);
+		for (unsigned int i = 0; i < nr_objects; i++)
+			repack(&objects[i]);
+		assert(shim_nr_allocated == before - slack && !shim_driver->slack_pages(pool));
+		discard_all();
+	}
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -187,6 +216,7 @@ int main(int argc, char **argv)
 		{ "every_size",		test_every_size },
 		{ "packing",		test_packing },
 		{ "draining",		test_draining },
+		{ "repacking",		test_repacking },
 	};
 	int status;
 

@@ -2,7 +2,6 @@
 /* The parts that only make eviction cheaper, in time or in memory. */
 #define _GNU_SOURCE
 #include <sys/mman.h>
-#include <sys/resource.h>
 
 #include "zbit.h"
 
@@ -53,14 +52,6 @@ void recycle(void)
 	report("recycled_folios", events("zbit_recycled_folios") - recycled);
 }
 
-static long faults(void)
-{
-	struct rusage usage;
-
-	must(!getrusage(RUSAGE_SELF, &usage));
-	return usage.ru_minflt + usage.ru_majflt;
-}
-
 /* Writes a zero to some pages of an extent. Returns whether it was promoted. */
 static long write_zeros(char *extent, size_t first, size_t step)
 {
@@ -91,17 +82,12 @@ void promote(void)
 	report("nonzero_words", count_nonzero(rewritten, 3 * EXTENT));
 }
 
-static long meminfo_bytes(const char *name)
-{
-	return counter("/proc/meminfo", name) * 1024;
-}
-
 /* What zswap and the swap cache keep for a page, beside its contents. */
-void records(void)
+void metadata(void)
 {
 	size_t size = 64 * MIB;
 	char *memory = map_marked(size);
-	long zswap = meminfo_bytes("Zswap");
+	long zswap = pool_bytes();
 	long shadows = events("workingset_nodes");
 
 	/* zswap takes only small pages, and the control has nobody to split a huge one. */
@@ -116,6 +102,6 @@ void records(void)
 
 	set("/proc/sys/vm/stat_refresh", "1");
 	report("pages", size / PAGE);
-	report("zswap_bytes", meminfo_bytes("Zswap") - zswap);
+	report("zswap_bytes", pool_bytes() - zswap);
 	report("shadow_nodes", events("workingset_nodes") - shadows);
 }

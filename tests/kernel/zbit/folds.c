@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Each way to reach memory whose page tables are folded, one at a time. A way
- * that took a fold for a hole would find zeros.
+ * Each way to reach memory that is in a fold or a record, one at a time. A way
+ * that took either for a hole would find zeros.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -39,14 +39,26 @@ static long expected(size_t offset)
 	return page < 3 || page == 63 || page == 64 || page == 511 ? MARK + offset : 0;
 }
 
-static char *map_folded(void)
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE	25
+#endif
+
+/* Where the data is to be: in swap or in records, and with page tables or without. */
+enum place { FOLDED_SWAP, FOLDED_RECORDS, MARKERS };
+
+static char *map_evicted(enum place place)
 {
 	char *memory = map_marked(SIZE);
 
 	for (size_t offset = 0; offset < SIZE; offset += PAGE)
 		*(long *)(memory + offset) = expected(offset);
-	must(!madvise(memory, SIZE, MADV_PAGEOUT));
+	if (place == FOLDED_SWAP)
+		must(!madvise(memory, SIZE, MADV_PAGEOUT));
 	cycle_window();
+
+	/* A hole, in each extent. */
+	for (size_t offset = 100 * PAGE; place == MARKERS && offset < SIZE; offset += EXTENT)
+		__atomic_store_n(memory + offset, 0, __ATOMIC_RELAXED);
 	return memory;
 }
 
@@ -133,6 +145,13 @@ static long by_swapoff(char *memory)
 	return wrong(memory);
 }
 
+/* It may refuse. */
+static long by_collapse(char *memory)
+{
+	madvise(memory, SIZE, MADV_COLLAPSE);
+	return wrong(memory);
+}
+
 /* A fault on a missing page then raises SIGBUS. */
 static int watch(char *memory)
 {
@@ -175,7 +194,7 @@ static long by_uffdio_move(char *memory)
 	return wrong(memory);
 }
 
-void folds(void)
+static void try_each_way(enum place place)
 {
 	static const struct {
 		const char *name;
@@ -190,23 +209,42 @@ void folds(void)
 		{ "mlock", by_mlock },
 		{ "fork", by_fork },
 		{ "swapoff", by_swapoff },
+		{ "collapse", by_collapse },
 		{ "userfaultfd", by_userfaultfd },
 		{ "uffdio_move", by_uffdio_move },
 	};
-	long ways_folded = 0;
+	long ways_folded = 0, ways_recorded = 0;
 
 	for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++) {
-		char *memory = map_folded();
+		char *memory = map_evicted(place);
 		long unfolded = events("zbit_unfolded_tables");
+		long restored = events("zbit_restored_pages");
 
 		report(ways[i].name, ways[i].count_wrong(memory));
 		ways_folded += events("zbit_unfolded_tables") > unfolded;
+		ways_recorded += events("zbit_restored_pages") > restored;
 		must(!munmap(memory, SIZE));
 	}
 	report("ways_that_met_a_fold", ways_folded);
+	report("ways_that_met_a_record", ways_recorded);
 }
 
-/* Counts the pages of data in the dump of a process whose memory is folded. */
+void folds(void)
+{
+	try_each_way(FOLDED_SWAP);
+}
+
+void recorded_folds(void)
+{
+	try_each_way(FOLDED_RECORDS);
+}
+
+void markers(void)
+{
+	try_each_way(MARKERS);
+}
+
+/* Counts the pages of data in the dump of a process with memory in each place. */
 void dump(void)
 {
 	struct rlimit unlimited = { RLIM_INFINITY, RLIM_INFINITY };
@@ -218,7 +256,9 @@ void dump(void)
 	if (!fork()) {
 		must(!opted_in() || !opt_in());
 		must(!setrlimit(RLIMIT_CORE, &unlimited));
-		map_folded();
+		map_evicted(FOLDED_SWAP);
+		map_evicted(FOLDED_RECORDS);
+		map_evicted(MARKERS);
 		abort();
 	}
 	must(wait(NULL) > 0);

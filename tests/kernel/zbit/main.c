@@ -2,7 +2,8 @@
 /*
  * The init of a bare kernel-0sim with swap on /dev/vda and a scratch /dev/vdb.
  * It runs each scenario in a process that has opted in to zbit, and in one that
- * has not, and prints "@ SCENARIO ARM NAME VALUE" lines for test_zbit.py.
+ * has not, and prints "@ SCENARIO ARM NAME VALUE" lines for test_zbit.py. The
+ * environment may name the one scenario to run (only).
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -30,6 +31,8 @@ static const struct scenario {
 	void (*run)(void);
 	/* If set, the control opts in too, and has only this part turned off. */
 	const char *part;
+	/* If set, this part is off in both arms. */
+	const char *without;
 } scenarios[] = {
 	{ "stream", stream },
 	{ "mixed", mixed },
@@ -39,14 +42,22 @@ static const struct scenario {
 	{ "tables", tables },
 	{ "guest", guest },
 	{ "folds", folds },
+	{ "recorded_folds", recorded_folds },
+	{ "markers", markers },
 	{ "dump", dump },
-	{ "sieve", sieve, PARTS "sieve" },
+	{ "sieve", sieve, PARTS "sieve", PARTS "records" },
 	{ "recycle", recycle, PARTS "recycle" },
-	{ "promote", promote, PARTS "promote" },
+	{ "promote", promote, PARTS "promote", PARTS "records" },
 	{ "free_tables", tables, PARTS "free_tables" },
 	{ "fold_tables", tables, PARTS "fold_tables" },
-	{ "flushes", flushes, PARTS "batch_flush" },
-	{ "records", records },
+	{ "flushes", flushes, PARTS "batch_flush", PARTS "records" },
+	{ "metadata", metadata },
+	{ "record", record, PARTS "records" },
+	{ "scalar_record", record, PARTS "records", PARTS "avx2" },
+	{ "sweep", sweep, PARTS "follow_sweeps" },
+	{ "scalar_sweep", sweep, PARTS "follow_sweeps", PARTS "avx2" },
+	{ "fallback", fallback },
+	{ "compaction", compaction },
 	{ "traced", traced },
 	{ "stress", stress },
 };
@@ -101,7 +112,9 @@ void set(const char *path, const char *value)
 /* Reports how many pages each tracepoint has told of. */
 static void report_trace(void)
 {
-	static const char * const names[] = { "fault", "sieve", "drop", "evict", "fold", "unfold" };
+	static const char * const names[] = {
+		"fault", "sieve", "drop", "evict", "fold", "unfold", "record", "restore",
+	};
 	char line[256], event[32];
 
 	for (size_t i = 0; i < sizeof(names) / sizeof(*names); i++) {
@@ -119,7 +132,7 @@ static void report_trace(void)
 	}
 }
 
-/* The "tables" scenario, with the tracepoints on. */
+/* Two of the scenarios, with the tracepoints on. */
 static void traced(void)
 {
 	if (access(TRACING "events/zbit", F_OK))
@@ -128,6 +141,7 @@ static void traced(void)
 	set(TRACING "trace", "");
 	set(TRACING "events/zbit/enable", "1");
 	tables();
+	sweep();
 	set(TRACING "events/zbit/enable", "0");
 	report_trace();
 }
@@ -137,6 +151,8 @@ static void spawn(const struct scenario *which, bool on)
 {
 	if (which->part)
 		set(which->part, on ? "Y" : "N");
+	if (which->without)
+		set(which->without, "N");
 	if (!fork()) {
 		must(!(on || which->part) || !opt_in());
 		execl("/init", "init", which->name, on ? "on" : "off", NULL);
@@ -145,6 +161,8 @@ static void spawn(const struct scenario *which, bool on)
 	wait(NULL);
 	if (which->part)
 		set(which->part, "Y");
+	if (which->without)
+		set(which->without, "Y");
 }
 
 int main(int argc, char **argv)
@@ -176,6 +194,8 @@ int main(int argc, char **argv)
 	       prctl(PR_SET_ZBIT, ZBIT_MIN_WINDOW - 1, 0, 0, 0) && errno == EINVAL);
 
 	for (size_t i = 0; i < NR_SCENARIOS; i++) {
+		if (getenv("only") && strcmp(getenv("only"), scenarios[i].name))
+			continue;
 		spawn(&scenarios[i], true);
 		if (scenarios[i].run != stress)
 			spawn(&scenarios[i], false);

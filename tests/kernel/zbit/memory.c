@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "zbit.h"
 
@@ -73,4 +74,17 @@ long status_pages(const char *name)
 long events(const char *name)
 {
 	return counter("/proc/vmstat", name);
+}
+
+long pool_bytes(void)
+{
+	return counter("/proc/meminfo", "Zswap") * 1024;
+}
+
+long faults(void)
+{
+	struct rusage usage;
+
+	must(!getrusage(RUSAGE_SELF, &usage));
+	return usage.ru_minflt + usage.ru_majflt;
 }

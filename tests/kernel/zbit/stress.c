@@ -4,6 +4,7 @@
  * that it last wrote to each page, which is mostly zero, so that pages and whole
  * extents keep becoming fit to drop just as they are written again. A stream of
  * zeros keeps the window moving, so that their page tables keep being folded.
+ * Other threads race for records (sweepers.c), and with the pool's compaction.
  *
  * The environment names a swap device that is in use (stress_swap), a scratch
  * disk (stress_disk) and a duration (stress_seconds).
@@ -41,7 +42,7 @@ static int disk, uffd;
 static time_t deadline;
 static long checks, errors;
 
-static bool running(void)
+bool running(void)
 {
 	return time(NULL) < deadline;
 }
@@ -54,7 +55,7 @@ static long microseconds(void)
 	return now.tv_nsec / 1000;
 }
 
-static void count_check(bool ok)
+void count_check(bool ok)
 {
 	__atomic_add_fetch(&checks, 1, __ATOMIC_RELAXED);
 	if (!ok)
@@ -240,6 +241,21 @@ static void *streamer(void *arg)
 	return NULL;
 }
 
+/* Faults its pages in while disturb() has the pool move them. */
+static void *thinner(void *arg)
+{
+	const size_t pages = 2000;
+	char *tiny = map_plain(pages * PAGE);
+
+	while (running()) {
+		thin_out(tiny, pages);
+		usleep(microseconds() % 20000);
+		count_check(!count_wrong_after_thinning(tiny, pages));
+		usleep(500000);
+	}
+	return NULL;
+}
+
 /* Kills another process at any point of its evicting and folding. */
 static void kill_one(unsigned int *seed)
 {
@@ -257,7 +273,6 @@ static void kill_one(unsigned int *seed)
 
 static void disturb(unsigned int *seed)
 {
-	static bool no_zswap;
 
 	switch (rand_r(seed) % 256) {
 	case 0:
@@ -268,8 +283,10 @@ static void disturb(unsigned int *seed)
 		break;
 	case 2:
 		/* So that pages go to the disk for a while. */
-		no_zswap = !no_zswap;
-		set("/sys/module/zswap/parameters/enabled", no_zswap ? "N" : "Y");
+		set("/sys/module/zswap/parameters/enabled", rand_r(seed) % 4 ? "Y" : "N");
+		break;
+	case 3 ... 34:
+		run_shrinkers();
 		break;
 	default:
 		madvise(memory + rand_r(seed) % (SIZE / EXTENT) * EXTENT, EXTENT, MADV_PAGEOUT);
@@ -301,10 +318,11 @@ void stress(void)
 {
 	static const char *const paths[] = {
 		"zbit_zero_pages", "zbit_split_folios", "zbit_sieved_folios",
-		"zbit_recycled_folios", "zbit_promoted_extents", "zbit_unfolded_tables", NULL,
+		"zbit_recycled_folios", "zbit_promoted_extents", "zbit_unfolded_tables",
+		"zbit_recorded_extents", "zbit_restored_pages", "zbit_restored_extents", NULL,
 	};
 	long before[sizeof(paths) / sizeof(*paths)];
-	pthread_t threads[WRITERS + 3];
+	pthread_t threads[WRITERS + 6];
 	unsigned int seed = WRITERS;
 
 	for (int i = 0; paths[i]; i++)
@@ -314,15 +332,19 @@ void stress(void)
 	shared = map_marked(SHARED * EXTENT);
 	for (long i = 0; i < SHARED; i++)
 		*(long *)(shared + i * EXTENT) = i + 1;
+	prepare_sweepers();
 	deadline = time(NULL) + atoi(setting("stress_seconds"));
 
 	for (uintptr_t i = 0; i < WRITERS; i++)
 		must(!pthread_create(&threads[i], NULL, writer, (void *)i));
 	for (int i = 0; i < 3; i++)
 		must(!pthread_create(&threads[WRITERS + i], NULL, i ? reader : streamer, NULL));
+	must(!pthread_create(&threads[WRITERS + 3], NULL, thinner, NULL));
+	for (uintptr_t i = 0; i < 2; i++)
+		must(!pthread_create(&threads[WRITERS + 4 + i], NULL, sweeper, (void *)i));
 	while (running())
 		disturb(&seed);
-	for (int i = 0; i < WRITERS + 3; i++)
+	for (int i = 0; i < WRITERS + 6; i++)
 		must(!pthread_join(threads[i], NULL));
 
 	report("checks", checks);

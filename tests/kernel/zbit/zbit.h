@@ -33,6 +33,22 @@ long count_nonzero(const char *memory, size_t size);
 long counter(const char *path, const char *name);
 long status_pages(const char *name);
 long events(const char *name);
+long pool_bytes(void);
+long faults(void);
+
+/* Memory like a machine's array of struct page. Each takes offsets from @memory. */
+void fill_regular(char *memory, size_t from, size_t to);
+long count_irregular(const char *memory, size_t from, size_t to);
+
+void thin_out(char *memory, size_t pages);
+long count_wrong_after_thinning(const char *memory, size_t pages);
+void run_shrinkers(void);
+
+/* Shared by the threads of the stress. */
+bool running(void);
+void count_check(bool ok);
+void prepare_sweepers(void);
+void *sweeper(void *arg);
 
 void stream(void);
 void mixed(void);
@@ -43,11 +59,17 @@ void tables(void);
 void guest(void);
 void flushes(void);
 void folds(void);
+void recorded_folds(void);
+void markers(void);
 void dump(void);
 void sieve(void);
 void recycle(void);
 void promote(void);
-void records(void);
+void metadata(void);
+void record(void);
+void sweep(void);
+void fallback(void);
+void compaction(void);
 void stress(void);
 
 #endif

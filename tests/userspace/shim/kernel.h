@@ -9,6 +9,17 @@
 #ifndef SHIM_KERNEL_H
 #define SHIM_KERNEL_H
 
+#ifdef __ASSEMBLER__
+
+#define __ASSEMBLY__
+#define RET			ret
+#define SYM_FUNC_START(name)	.globl name; name :
+#define SYM_FUNC_END(name)	.size name, . - name
+
+	.section .note.GNU-stack, "", @progbits
+
+#else
+
 #include <assert.h>
 #include <errno.h>
 #include <lz4.h>
@@ -28,6 +39,8 @@ typedef int64_t s64;
 
 #define U8_MAX			255
 #define U64_MAX			UINT64_MAX
+#define min_t(type, a, b)	min((type)(a), (type)(b))
+#define __ffs			__ffs64
 #define min3(a, b, c)		min(min(a, b), c)
 #define ARRAY_SIZE(array)	(sizeof(array) / sizeof(*(array)))
 #define DIV_ROUND_UP(n, d)	(((n) + (d) - 1) / (d))
@@ -62,6 +75,27 @@ static inline s64 sign_extend64(u64 value, int sign_bit)
 	return (s64)(value << (63 - sign_bit)) >> (63 - sign_bit);
 }
 
+static inline unsigned int find_bit(const unsigned long *map, unsigned int size,
+				    unsigned int bit, bool value)
+{
+	while (bit < size && (map[bit / 64] >> bit % 64 & 1) != value)
+		bit++;
+	return bit;
+}
+
+#define find_next_bit(map, size, from)		find_bit(map, size, from, true)
+#define find_next_zero_bit(map, size, from)	find_bit(map, size, from, false)
+
+static inline u16 get_unaligned_le16(const u8 *p)
+{
+	return p[0] | p[1] << 8;
+}
+
+static inline void put_unaligned_le16(u16 half, void *p)
+{
+	memcpy(p, &half, sizeof(half));
+}
+
 static inline u64 get_unaligned_le64(const void *p)
 {
 	u64 word;
@@ -79,5 +113,7 @@ static inline void put_unaligned_le64(u64 word, void *p)
 #define LZ4_MEM_COMPRESS	sizeof(LZ4_stream_t)
 #define LZ4_compress_default(src, dst, len, capacity, workspace) \
 	LZ4_compress_fast_extState(workspace, src, dst, len, capacity, 1)
+
+#endif /* __ASSEMBLER__ */
 
 #endif /* SHIM_KERNEL_H */

@@ -48,4 +48,10 @@ static inline void list_add_tail(struct list_head *entry, struct list_head *head
 	list_move(entry, head->prev);
 }
 
+static inline void list_move_tail(struct list_head *entry, struct list_head *head)
+{
+	list_del_init(entry);
+	list_add_tail(entry, head);
+}
+
 #endif /* SHIM_LIST_H */

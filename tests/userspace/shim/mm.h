@@ -10,6 +10,7 @@
 #include <sanitizer/asan_interface.h>
 
 #include "list.h"
+#include "once.h"
 
 #define __init
 #define __aligned(...)
@@ -135,6 +136,8 @@ struct zpool_driver {
 	void *(*map)(void *pool, unsigned long handle, enum zpool_mapmode mode);
 	void (*unmap)(void *pool, unsigned long handle);
 	u64 (*total_pages)(void *pool);
+	u64 (*slack_pages)(void *pool);
+	unsigned long (*repack)(void *pool, unsigned long handle);
 };
 
 static struct zpool_driver *shim_driver;

@@ -24,9 +24,9 @@
  * A link is the handle of the remainder, and may be chained in turn.  Chained
  * objects are mapped through a per-CPU buffer.
  *
- * The price of direct handles is that objects cannot move.  There is no
- * compaction and no page migration, so after many scattered frees zsmalloc can
- * give back pages that ztier keeps until new objects fill them.
+ * The price of direct handles is that ztier cannot move an object by itself, so
+ * its pages do not migrate.  To compact the pool, its user goes through all the
+ * objects and has each repacked, which may give it a new handle.
  *
  * Locking: a tier's lock protects its lists, and the state and free slots of
  * its pages.  At most one is held at a time, and never in interrupt context.
@@ -61,6 +61,7 @@
  * @lock: see the top of this file
  * @size: bytes in a slot
  * @nr_slots: slots in a page
+ * @nr_free: free slots in all its pages.  Also read without the lock, as a hint.
  * @partial: pages with both used and free slots, emptiest group first.  Full
  *	pages are on no list.
  */
@@ -68,17 +69,20 @@ struct ztier_tier {
 	spinlock_t lock;
 	unsigned int size;
 	unsigned int nr_slots;
+	unsigned long nr_free;
 	struct list_head partial[ZTIER_NR_GROUPS];
 };
 
 /**
  * struct ztier_pool - a set of tiers
  * @nr_pages: pages in all tiers; zswap asks for this on every store
+ * @nr_tiers: the length of @tiers
  * @tier_index: the smallest tier that fits, by size in units of ZTIER_ALIGN
  * @tiers: in order of slot size
  */
 struct ztier_pool {
 	atomic_long_t nr_pages;
+	unsigned int nr_tiers;
 	u16 tier_index[PAGE_SIZE / ZTIER_ALIGN + 1];
 	struct ztier_tier tiers[];
 };
@@ -132,24 +136,38 @@ static unsigned int ztier_page_first_free(struct page *page)
 	return offset_in_page(page->index);
 }
 
+/* A page with no used slot is not in the tier. */
+static unsigned int ztier_nr_free(struct ztier_tier *tier, unsigned int used)
+{
+	return used ? tier->nr_slots - used : 0;
+}
+
 static unsigned int ztier_group(struct ztier_tier *tier, unsigned int used)
 {
 	return used * ZTIER_NR_GROUPS / tier->nr_slots;
 }
 
-/* Record that a slot was taken or returned, and refile the page. */
+/*
+ * Record that a slot was taken or returned, and refile the page.  One that has
+ * lost an object goes last in its group, so that the same page goes on filling.
+ */
 static void ztier_page_update(struct page *page, unsigned int used,
 			      unsigned int first_free)
 {
 	struct ztier_tier *tier = ztier_page_tier(page);
+	unsigned int before = ztier_page_used(page);
 
 	lockdep_assert_held(&tier->lock);
 
+	WRITE_ONCE(tier->nr_free, tier->nr_free - ztier_nr_free(tier, before) +
+				  ztier_nr_free(tier, used));
 	page->index = (unsigned long)used << PAGE_SHIFT | first_free;
-	if (used && used < tier->nr_slots)
+	if (!ztier_nr_free(tier, used))
+		list_del_init(&page->lru);
+	else if (used > before)
 		list_move(&page->lru, &tier->partial[ztier_group(tier, used)]);
 	else
-		list_del_init(&page->lru);
+		list_move_tail(&page->lru, &tier->partial[ztier_group(tier, used)]);
 }
 
 static struct page *ztier_page_alloc(struct ztier_pool *pool,
@@ -200,11 +218,20 @@ static struct page *ztier_fullest_page(struct ztier_tier *tier)
 	return NULL;
 }
 
+static void *ztier_take_slot(struct page *page)
+{
+	unsigned int *slot = page_address(page) + ztier_page_first_free(page);
+
+	ztier_page_update(page, ztier_page_used(page) + 1, *slot);
+	atomic_long_add(ztier_page_tier(page)->size, &ztier_stats.bytes);
+	return slot;
+}
+
 static void *ztier_slot_alloc(struct ztier_pool *pool, struct ztier_tier *tier,
 			      gfp_t gfp)
 {
-	unsigned int *slot;
 	struct page *page;
+	void *slot;
 
 	spin_lock(&tier->lock);
 	page = ztier_fullest_page(tier);
@@ -215,11 +242,8 @@ static void *ztier_slot_alloc(struct ztier_pool *pool, struct ztier_tier *tier,
 			return NULL;
 		spin_lock(&tier->lock);
 	}
-	slot = page_address(page) + ztier_page_first_free(page);
-	ztier_page_update(page, ztier_page_used(page) + 1, *slot);
+	slot = ztier_take_slot(page);
 	spin_unlock(&tier->lock);
-
-	atomic_long_add(tier->size, &ztier_stats.bytes);
 	return slot;
 }
 
@@ -325,6 +349,53 @@ static void ztier_free(void *pool, unsigned long handle)
 	atomic_long_dec(&ztier_stats.objects);
 }
 
+/* Move a slot's contents to the page that is being filled, unless its own page is full. */
+static void *ztier_slot_repack(struct ztier_pool *pool, void *slot)
+{
+	struct page *page = virt_to_page(slot), *fullest;
+	struct ztier_tier *tier = ztier_page_tier(page);
+	void *moved = slot;
+
+	spin_lock(&tier->lock);
+	fullest = ztier_fullest_page(tier);
+	if (ztier_page_used(page) < tier->nr_slots && page != fullest)
+		moved = ztier_take_slot(fullest);
+	spin_unlock(&tier->lock);
+
+	if (moved != slot) {
+		memcpy(moved, slot, tier->size);
+		ztier_slot_free(pool, slot);
+	}
+	return moved;
+}
+
+/* After one call for each object, in any order, a tier has one page that is not full. */
+static unsigned long ztier_repack(void *pool, unsigned long handle)
+{
+	unsigned long *link = &handle;
+
+	for (;;) {
+		unsigned long chained = *link & ZTIER_CHAINED;
+		void *slot = ztier_slot_repack(pool, ztier_slot(*link));
+
+		*link = (unsigned long)slot | chained;
+		if (!chained)
+			return handle;
+		link = slot;
+	}
+}
+
+static u64 ztier_slack_pages(void *data)
+{
+	struct ztier_pool *pool = data;
+	unsigned int i;
+	u64 nr = 0;
+
+	for (i = 0; i < pool->nr_tiers; i++)
+		nr += READ_ONCE(pool->tiers[i].nr_free) / pool->tiers[i].nr_slots;
+	return nr;
+}
+
 static void *ztier_map(void *pool, unsigned long handle, enum zpool_mapmode mode)
 {
 	struct ztier_buffer *buffer;
@@ -378,6 +449,7 @@ static void *ztier_create(const char *name, gfp_t gfp)
 	if (!pool)
 		return NULL;
 
+	pool->nr_tiers = nr_tiers;
 	for (size = ZTIER_ALIGN; size <= PAGE_SIZE; size += ZTIER_ALIGN) {
 		struct ztier_tier *tier = &pool->tiers[index];
 
@@ -410,6 +482,8 @@ static struct zpool_driver ztier_driver = {
 	.map		= ztier_map,
 	.unmap		= ztier_unmap,
 	.total_pages	= ztier_total_pages,
+	.repack		= ztier_repack,
+	.slack_pages	= ztier_slack_pages,
 };
 
 static int ztier_stat_get(void *counter, u64 *val)

@@ -36,7 +36,11 @@ enum zbit_verdict __zbit_reclaim_folio(struct folio *folio,
 struct folio *__zbit_take_spare(struct vm_area_struct *vma);
 int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 		  unsigned long end, int type);
+int __zbit_release(struct vm_area_struct *vma, unsigned long start, unsigned long end);
 void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
+vm_fault_t __zbit_fault(struct vm_area_struct *vma, unsigned long addr);
+vm_fault_t zbit_marker_fault(struct vm_fault *vmf);
+bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr, unsigned int nr);
 
 static inline void zbit_mm_init(struct mm_struct *mm)
 {
@@ -84,6 +88,17 @@ static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type
 	if (!vma_is_zbit(vma))
 		return 0;
 	return __zbit_unfold(vma, vma->vm_start, vma->vm_end, type);
+}
+
+static inline int zbit_release(struct vm_area_struct *vma, unsigned long start,
+			       unsigned long end)
+{
+	return vma_is_zbit(vma) ? __zbit_release(vma, start, end) : 0;
+}
+
+static inline vm_fault_t zbit_fault(struct vm_area_struct *vma, unsigned long addr)
+{
+	return vma_is_zbit(vma) ? __zbit_fault(vma, addr) : 0;
 }
 
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
@@ -162,6 +177,28 @@ static inline int zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 static inline int zbit_unfold_swap(struct vm_area_struct *vma, unsigned int type)
 {
 	return 0;
+}
+
+static inline int zbit_release(struct vm_area_struct *vma, unsigned long start,
+			       unsigned long end)
+{
+	return 0;
+}
+
+static inline vm_fault_t zbit_fault(struct vm_area_struct *vma, unsigned long addr)
+{
+	return 0;
+}
+
+static inline vm_fault_t zbit_marker_fault(struct vm_fault *vmf)
+{
+	return VM_FAULT_SIGBUS;
+}
+
+static inline bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr,
+				     unsigned int nr)
+{
+	return false;
 }
 
 static inline bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw,

@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
 
 obj-$(CONFIG_ZBIT) += zbit.o
-zbit-y := core.o drop.o evict.o fold.o promote.o sieve.o spare.o
+zbit-y := avx2.o core.o drop.o evict.o fold.o promote.o record.o record_codec.o \
+	  restore.o scan.o sieve.o spare.o

@@ -9,7 +9,8 @@
  * that reclaim keeps pace with any rate of faults (evict.c), and then frees its
  * page tables (fold.c). The price is one scan of each evicted page, and a
  * policy that knows little about recency. sieve.c, spare.c and promote.c only
- * make this faster.
+ * make this faster. Most of what is not zero is the machine's memory map, which
+ * is so regular that a whole huge page of it is kept as one record (record.c).
  *
  * This file is the opt-in. A process opts in with prctl(), and stays opted in
  * across execve(), so that a launcher can do it for a program that has never
@@ -44,6 +45,7 @@ static struct zbit *zbit_alloc(unsigned long window)
 	xa_init_flags(&zbit->extents, XA_FLAGS_ACCOUNT);
 	INIT_LIST_HEAD(&zbit->evicted);
 	xa_init_flags(&zbit->folds, XA_FLAGS_ACCOUNT);
+	xa_init_flags(&zbit->records, XA_FLAGS_ACCOUNT);
 	spin_lock_init(&zbit->spares_lock);
 	INIT_LIST_HEAD(&zbit->spares);
 	return zbit;
@@ -96,7 +98,10 @@ void zbit_mm_exit(struct mm_struct *mm)
 
 	/* A failed insertion can leave empty nodes, so not xa_empty(). */
 	WARN_ON_ONCE(xa_find(&zbit->folds, &index, ULONG_MAX, XA_PRESENT));
+	WARN_ON_ONCE(xa_find(&zbit->records, &index, ULONG_MAX, XA_PRESENT));
 	xa_destroy(&zbit->folds);
+	xa_destroy(&zbit->records);
+	kvfree(zbit->workspace);
 	zbit_free_extents(&zbit->evicted);
 	zbit_free_extents(&zbit->fifo);
 	xa_destroy(&zbit->extents);

@@ -23,27 +23,6 @@
 
 #include "zbit.h"
 
-/* Words read for each branch taken, where memchr_inv() takes one per word. */
-#define ZBIT_SCAN_BATCH	64
-
-bool zbit_page_is_zero(struct page *page)
-{
-	const unsigned long *p = page_address(page);
-	const unsigned long *end = p + PAGE_SIZE / sizeof(*p);
-
-	for (; p < end; p += ZBIT_SCAN_BATCH) {
-		unsigned long bits = 0;
-		unsigned int i;
-
-#pragma GCC unroll 64
-		for (i = 0; i < ZBIT_SCAN_BATCH; i++)
-			bits |= p[i];
-		if (bits)
-			return false;
-	}
-	return true;
-}
-
 static bool zbit_folio_is_zero(struct folio *folio)
 {
 	long i;

@@ -5,6 +5,7 @@
  * A PTE table costs a 512th of what it maps, even if it is empty. So the table
  * of an extent with nothing resident is freed, and its swap entries, if any,
  * move to a fold: a bitmap of the pages that have one, and the entries, packed.
+ * Its markers need no place there, since their record knows which they were.
  *
  * That breaks the rule that an empty PMD entry means an empty extent, and code
  * that relied on it would hand out zeros in place of data. Two invariants keep
@@ -54,15 +55,24 @@ struct zbit_fold {
 /* kmalloc() would round a larger fold up to the size of the table. */
 #define ZBIT_FOLD_MAX	((PAGE_SIZE / 2 - sizeof(struct zbit_fold)) / sizeof(pte_t))
 
-static bool pte_is_swapped(pte_t pte)
+/* What zbit->folds holds, as a fold that can be read. */
+static const struct zbit_fold *zbit_read_fold(void *entry)
 {
-	return is_swap_pte(pte) && !non_swap_entry(pte_to_swp_entry(pte));
+	static const struct zbit_fold empty;
+
+	return entry == ZBIT_BARE_FOLD ? &empty : entry;
+}
+
+static void zbit_free_fold(void *entry)
+{
+	if (entry != ZBIT_BARE_FOLD)
+		kfree(entry);
 }
 
 /*
- * Count the swap entries of a table. Fails if it holds anything else but the
- * shared zero page. Otherwise no rmap walk has a reason to change the table, so
- * that it stays as it is for as long as the caller keeps its write locks.
+ * Count the swap entries of a table. Fails if it holds anything else but markers
+ * and the shared zero page. Otherwise no rmap walk has a reason to change the
+ * table, so that it stays as it is for as long as the caller keeps its write locks.
  */
 static int zbit_count_swapped(struct mm_struct *mm, pmd_t *pmd,
 			      unsigned long addr)
@@ -80,7 +90,7 @@ static int zbit_count_swapped(struct mm_struct *mm, pmd_t *pmd,
 	for (i = 0; i < PTRS_PER_PTE; i++) {
 		pte_t pte = ptep_get(table + i);
 
-		if (pte_none(pte))
+		if (pte_none(pte) || pte_is_recorded(pte))
 			continue;
 
 		if (pte_is_swapped(pte)) {
@@ -97,17 +107,18 @@ static int zbit_count_swapped(struct mm_struct *mm, pmd_t *pmd,
 static struct zbit_fold *zbit_add_fold(struct zbit *zbit, unsigned long addr,
 				       unsigned int nr_swapped)
 {
-	struct zbit_fold *fold;
+	struct zbit_fold *fold = ZBIT_BARE_FOLD;
 
-	fold = kzalloc(struct_size(fold, ptes, nr_swapped), ZBIT_GFP);
+	if (nr_swapped)
+		fold = kzalloc(struct_size(fold, ptes, nr_swapped), ZBIT_GFP);
 	if (fold && xa_insert(&zbit->folds, addr >> PMD_SHIFT, fold, ZBIT_GFP)) {
-		kfree(fold);
+		zbit_free_fold(fold);
 		return NULL;
 	}
 	return fold;
 }
 
-/* Move a table's swap entries to @fold, which is NULL if it has none. */
+/* Move a table's swap entries to @fold, which is not looked at if it has none. */
 static void zbit_empty_table(struct mm_struct *mm, pmd_t *pmd,
 			     unsigned long addr, struct zbit_fold *fold)
 {
@@ -126,7 +137,7 @@ static void zbit_empty_table(struct mm_struct *mm, pmd_t *pmd,
 		if (pte_present(pte)) {
 			ptep_get_and_clear(mm, addr, table + i);
 			ksm_might_unmap_zero_page(mm, pte);
-		} else if (!pte_none(pte)) {
+		} else if (pte_is_swapped(pte)) {
 			__set_bit(i, fold->swapped);
 			fold->ptes[n++] = pte;
 		}
@@ -166,6 +177,7 @@ static void zbit_fold_extent(struct mmu_gather *tlb, unsigned long addr)
 	struct vm_area_struct *vma = vma_lookup(mm, addr);
 	struct mmu_notifier_range range;
 	struct zbit_fold *fold = NULL;
+	bool needs_fold;
 	int nr_swapped;
 	pmd_t *pmd;
 
@@ -178,14 +190,15 @@ static void zbit_fold_extent(struct mmu_gather *tlb, unsigned long addr)
 	if (nr_swapped < 0)
 		return;
 
-	if (nr_swapped && nr_swapped <= ZBIT_FOLD_MAX && READ_ONCE(fold_tables))
+	needs_fold = nr_swapped || xa_load(&mm->zbit->records, addr >> PMD_SHIFT);
+	if (needs_fold && nr_swapped <= ZBIT_FOLD_MAX && READ_ONCE(fold_tables))
 		fold = zbit_add_fold(mm->zbit, addr, nr_swapped);
 
 	/* Even if our table stays, this lets a secondary MMU free its own. */
 	mmu_notifier_range_init(&range, MMU_NOTIFY_CLEAR, 0, mm, addr,
 				addr + PMD_SIZE);
 	mmu_notifier_invalidate_range_start(&range);
-	if (fold || !nr_swapped) {
+	if (fold || !needs_fold) {
 		zbit_empty_table(mm, pmd, addr, fold);
 		zbit_free_table(tlb, vma, pmd, addr);
 		trace_zbit_fold(mm, addr, nr_swapped);
@@ -221,17 +234,21 @@ static int zbit_unfold_extent(struct mm_struct *mm, unsigned long index)
 {
 	struct xarray *folds = &mm->zbit->folds;
 	pgtable_t table = pte_alloc_one(mm);
-	struct zbit_fold *fold;
 	unsigned int i, n = 0;
+	void *entry;
 
 	if (!table)
 		return -ENOMEM;
 
 	xa_lock(folds);
-	fold = xa_load(folds, index);
-	if (fold) {
+	entry = xa_load(folds, index);
+	if (entry) {
+		const struct zbit_fold *fold = zbit_read_fold(entry);
+		DECLARE_BITMAP(recorded, PTRS_PER_PTE);
 		pte_t *ptes = page_address(table);
 
+		zbit_put_record(zbit_get_record(mm->zbit, index << PMD_SHIFT, recorded));
+		zbit_set_markers(ptes, recorded);
 		for_each_set_bit(i, fold->swapped, PTRS_PER_PTE)
 			set_pte(ptes + i, fold->ptes[n++]);
 		pmd_install(mm, mm_find_pmd(mm, index << PMD_SHIFT), &table);
@@ -249,19 +266,19 @@ static int zbit_unfold_extent(struct mm_struct *mm, unsigned long index)
 		pte_free(mm, table);
 	else	/* Only what goes through the window is folded again. */
 		zbit_note_fault(mm, index << PMD_SHIFT, 0);
-	kfree(fold);
+	zbit_free_fold(entry);
 	return 0;
 }
 
 static bool zbit_fold_uses(struct xarray *folds, unsigned long index,
 			   int type)
 {
-	struct zbit_fold *fold;
+	const struct zbit_fold *fold;
 	unsigned int n;
 	bool uses = false;
 
 	xa_lock(folds);
-	fold = xa_load(folds, index);
+	fold = zbit_read_fold(xa_load(folds, index));
 	n = fold ? bitmap_weight(fold->swapped, PTRS_PER_PTE) : 0;
 	while (n-- && !uses)
 		uses = swp_type(pte_to_swp_entry(fold->ptes[n])) == type;
@@ -302,25 +319,16 @@ int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 	return 0;
 }
 
-/* Free the swap entries of those pages of a fold that lie in [start, end). */
-static void zbit_zap_extent(struct mm_struct *mm, unsigned long index,
-			    unsigned long start, unsigned long end)
+/* Free the swap entries of @nr pages of a fold, from @first on. Returns whether any are left. */
+static bool zbit_zap_swap(struct mm_struct *mm, struct zbit_fold *fold,
+			  unsigned int first, unsigned int nr)
 {
-	struct xarray *folds = &mm->zbit->folds;
 	unsigned int i, n = 0, kept = 0;
-	struct zbit_fold *fold;
-
-	lockdep_assert_held(&folds->xa_lock);
-
-	fold = xa_load(folds, index);
-	if (!fold)
-		return;
 
 	for_each_set_bit(i, fold->swapped, PTRS_PER_PTE) {
-		unsigned long addr = (index << PMD_SHIFT) + i * PAGE_SIZE;
 		pte_t pte = fold->ptes[n++];
 
-		if (addr < start || addr >= end) {
+		if (i < first || i >= first + nr) {
 			fold->ptes[kept++] = pte;
 		} else {
 			__clear_bit(i, fold->swapped);
@@ -328,9 +336,25 @@ static void zbit_zap_extent(struct mm_struct *mm, unsigned long index,
 		}
 	}
 	add_mm_counter(mm, MM_SWAPENTS, -(long)(n - kept));
+	return kept;
+}
 
-	if (!kept)
-		kfree(__xa_erase(folds, index));
+/* Discard @nr pages from @addr on, all of one extent, if that is folded. */
+static void zbit_zap_extent(struct mm_struct *mm, unsigned long addr, unsigned int nr)
+{
+	struct xarray *folds = &mm->zbit->folds;
+	struct zbit_fold *fold;
+	bool has_swap;
+
+	lockdep_assert_held(&folds->xa_lock);
+
+	fold = xa_load(folds, addr >> PMD_SHIFT);
+	if (!fold)
+		return;
+
+	has_swap = fold != ZBIT_BARE_FOLD && zbit_zap_swap(mm, fold, pte_index(addr), nr);
+	if (!zbit_forget_pages(mm, addr, nr) && !has_swap)
+		zbit_free_fold(__xa_erase(folds, addr >> PMD_SHIFT));
 }
 
 /**
@@ -351,8 +375,10 @@ void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end)
 	mmap_assert_locked(mm);
 
 	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
+		unsigned long from = max(start, index << PMD_SHIFT);
+
 		xa_lock(folds);
-		zbit_zap_extent(mm, index, start, end);
+		zbit_zap_extent(mm, from, (pmd_addr_end(from, end) - from) >> PAGE_SHIFT);
 		xa_unlock(folds);
 		cond_resched();
 	}

@@ -5,7 +5,8 @@
  * A split walks the rmap of all 512 pages, sends each through reclaim, and
  * leaves the allocator to piece the huge page together again, even if only a
  * few of them hold data. So the evicting task, which unlike vmscan may allocate
- * and knows the VMA, copies those few out and maps the copies in its place.
+ * and knows the VMA, takes the data out and puts a page table in its place. That
+ * has markers if the data went into a record, and otherwise maps copies of it.
  *
  * The folio is frozen for that in the way that drop.c describes. Whatever goes
  * wrong, it is mapped again as it was, and ordinary reclaim takes over.
@@ -38,7 +39,8 @@ module_param(sieve, bool, 0644);
  * @addr: its address
  * @folio: the huge page, isolated and locked
  * @data: which of its pages are not zero
- * @copies: a folio for each of those, in order
+ * @recorded: whether a record has those
+ * @copies: otherwise a folio for each of them, in order
  */
 struct zbit_sieve {
 	struct vm_area_struct *vma;
@@ -46,6 +48,7 @@ struct zbit_sieve {
 	unsigned long addr;
 	struct folio *folio;
 	DECLARE_BITMAP(data, PTRS_PER_PTE);
+	bool recorded;
 	struct list_head copies;
 };
 
@@ -53,13 +56,10 @@ static bool zbit_copy_data(struct zbit_sieve *s)
 {
 	unsigned int i;
 
-	for (i = 0; i < HPAGE_PMD_NR; i++) {
+	for_each_set_bit(i, s->data, PTRS_PER_PTE) {
 		unsigned long addr = s->addr + i * PAGE_SIZE;
 		struct page *page = folio_page(s->folio, i);
 		struct folio *copy;
-
-		if (zbit_page_is_zero(page))
-			continue;
 
 		copy = vma_alloc_folio(ZBIT_COPY_GFP, 0, s->vma, addr, false);
 		if (!copy)
@@ -70,9 +70,18 @@ static bool zbit_copy_data(struct zbit_sieve *s)
 			return false;
 
 		__folio_mark_uptodate(copy);
-		__set_bit(i, s->data);
 	}
 	return true;
+}
+
+static bool zbit_take_data(struct zbit_sieve *s)
+{
+	zbit_find_data(s->folio, s->data);
+	if (bitmap_empty(s->data, PTRS_PER_PTE))
+		return true;
+
+	s->recorded = zbit_add_record(s->vma->vm_mm->zbit, s->addr, s->folio, s->data);
+	return s->recorded || zbit_copy_data(s);
 }
 
 /*
@@ -95,11 +104,9 @@ static bool zbit_entry_is_ours(struct zbit_sieve *s)
 	       !is_readable_migration_entry(entry);
 }
 
-static void zbit_map_copies(struct zbit_sieve *s)
+static void zbit_map_copies(struct zbit_sieve *s, pte_t *ptes)
 {
 	struct vm_area_struct *vma = s->vma;
-	pgtable_t table = pgtable_trans_huge_withdraw(vma->vm_mm, s->pmd);
-	pte_t *ptes = page_address(table);
 	unsigned int i = 0;
 	struct folio *copy;
 
@@ -120,28 +127,48 @@ static void zbit_map_copies(struct zbit_sieve *s)
 		folio_add_new_anon_rmap(copy, vma, addr, RMAP_EXCLUSIVE);
 		set_pte_at(vma->vm_mm, addr, ptes + i++, maybe_mkwrite(pte, vma));
 	}
+}
+
+static void zbit_install_table(struct zbit_sieve *s)
+{
+	struct mm_struct *mm = s->vma->vm_mm;
+	pgtable_t table = pgtable_trans_huge_withdraw(mm, s->pmd);
+
+	if (s->recorded)
+		zbit_set_markers(page_address(table), s->data);
+	else
+		zbit_map_copies(s, page_address(table));
 
 	/* Whoever finds the table must find its entries. See pmd_install(). */
 	smp_wmb();
-	pmd_populate(vma->vm_mm, s->pmd, table);
+	pmd_populate(mm, s->pmd, table);
 }
 
 /* The entry is not present, so neither a TLB nor a secondary MMU knows it. */
 static bool zbit_replace_entry(struct zbit_sieve *s)
 {
 	struct mm_struct *mm = s->vma->vm_mm;
+	long nr_data = bitmap_weight(s->data, PTRS_PER_PTE);
 	spinlock_t *ptl = pmd_lock(mm, s->pmd);
 	bool is_ours = zbit_entry_is_ours(s);
 
 	if (is_ours) {
-		if (list_empty(&s->copies))
-			zbit_clear_pmd(mm, s->pmd);
+		if (nr_data)
+			zbit_install_table(s);
 		else
-			zbit_map_copies(s);
-		zbit_count_dropped(mm, s->addr,
-				   HPAGE_PMD_NR - bitmap_weight(s->data, PTRS_PER_PTE));
+			zbit_clear_pmd(mm, s->pmd);
+		zbit_count_dropped(mm, s->addr, HPAGE_PMD_NR - nr_data);
+		if (s->recorded) {
+			add_mm_counter(mm, MM_ANONPAGES, -nr_data);
+			count_vm_event(ZBIT_RECORDED_EXTENTS);
+			count_vm_events(ZBIT_RECORDED_PAGES, nr_data);
+			trace_zbit_record(mm, s->addr, nr_data);
+		}
 	}
 	spin_unlock(ptl);
+
+	if (!is_ours && s->recorded)
+		zbit_forget_pages(mm, s->addr, PTRS_PER_PTE);
 	return is_ours;
 }
 
@@ -151,7 +178,7 @@ static bool zbit_replace_folio(struct zbit_sieve *s)
 		return false;
 
 	/* The VMA keeps the anon_vma alive while the folio is unmapped. */
-	if (zbit_freeze(s->folio) && zbit_copy_data(s) && zbit_replace_entry(s))
+	if (zbit_freeze(s->folio) && zbit_take_data(s) && zbit_replace_entry(s))
 		return true;
 
 	remove_migration_ptes(s->folio, s->folio, 0);
@@ -159,12 +186,12 @@ static bool zbit_replace_folio(struct zbit_sieve *s)
 }
 
 /**
- * zbit_sieve_folio() - replace a huge page by copies of its pages of data
+ * zbit_sieve_folio() - replace a huge page by a record, or by copies of its data
  * @vma: zbit memory of the caller, which holds the mmap lock
  * @pmd: the entry that mapped @folio when it was isolated
  * @addr: the address of that entry
  * @folio: the huge page. This takes over the reference of its isolation.
- * @list: gets what is left to reclaim, which is the copies or else @folio
+ * @list: gets what is left to reclaim, which is any copies, or else @folio
  */
 void zbit_sieve_folio(struct vm_area_struct *vma, pmd_t *pmd, unsigned long addr,
 		      struct folio *folio, struct list_head *list)

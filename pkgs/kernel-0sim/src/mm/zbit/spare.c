@@ -12,7 +12,6 @@
  * only a few.
  */
 #include <linux/cpuset.h>
-#include <linux/highmem.h>
 #include <linux/memcontrol.h>
 #include <linux/mempolicy.h>
 #include <linux/moduleparam.h>
@@ -66,7 +65,6 @@ void zbit_put_spare(struct mm_struct *mm, struct folio *folio,
 		    const unsigned long *data)
 {
 	struct zbit *zbit = mm->zbit;
-	unsigned int i;
 
 	VM_WARN_ON_ONCE_FOLIO(folio_mapped(folio) || folio_test_lru(folio), folio);
 
@@ -80,8 +78,8 @@ void zbit_put_spare(struct mm_struct *mm, struct folio *folio,
 	if (!zbit_renew_folio(folio))
 		return;
 
-	for_each_set_bit(i, data, PTRS_PER_PTE)
-		clear_highpage(folio_page(folio, i));
+	if (!bitmap_empty(data, PTRS_PER_PTE))
+		zbit_clear_pages(folio, data);
 
 	spin_lock(&zbit->spares_lock);
 	list_add(&folio->lru, &zbit->spares);

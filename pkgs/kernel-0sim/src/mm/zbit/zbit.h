@@ -3,10 +3,21 @@
 #define _MM_ZBIT_H
 
 #include <linux/list.h>
+#include <linux/refcount.h>
+#include <linux/swap.h>
+#include <linux/swapops.h>
 #include <linux/xarray.h>
 #include <linux/zbit.h>
 
 #define ZBIT_GFP	(GFP_KERNEL_ACCOUNT | __GFP_NORETRY | __GFP_NOWARN)
+
+/* How many sweeps are followed at once. */
+#define ZBIT_SWEEPS	8
+
+/* Stands for a fold with no swap entries, whose table had only markers. */
+#define ZBIT_BARE_FOLD	xa_mk_value(0)
+
+struct record_workspace;
 
 /**
  * struct zbit - what zbit keeps for an address space
@@ -18,6 +29,10 @@
  * @nr_evicted: the length of @evicted
  * @evicted: extents that have left @fifo and still have a page table
  * @folds: the folded page tables, by address >> PMD_SHIFT. See fold.c.
+ * @records: the records, by address >> PMD_SHIFT. See record.c.
+ * @workspace: for the next task that encodes one, or NULL
+ * @sweeps: where each sweep has last been, as address >> PMD_SHIFT. See restore.c.
+ * @last_sweep: which of them is the newest
  * @to_promote: the last address of an extent, or 0. See promote.c.
  * @spares_lock: protects @nr_spares and @spares
  * @nr_spares: the length of @spares
@@ -35,6 +50,10 @@ struct zbit {
 	unsigned int nr_evicted;
 	struct list_head evicted;
 	struct xarray folds;
+	struct xarray records;
+	struct record_workspace *workspace;
+	unsigned long sweeps[ZBIT_SWEEPS];
+	unsigned int last_sweep;
 	unsigned long to_promote;
 	spinlock_t spares_lock;
 	unsigned int nr_spares;
@@ -48,7 +67,7 @@ struct zbit {
  * @nr_pages: pages faulted in since it was queued, page tables included. An
  *	estimate: vmscan and munmap() take pages away without telling us, and a
  *	folio that is smaller than the extent counts as one page.
- * @nr_fills: how many of those faults filled a hole with a small page
+ * @nr_fills: how many of those faults filled a hole or a marker with a small page
  */
 struct zbit_extent {
 	struct list_head node;
@@ -57,8 +76,42 @@ struct zbit_extent {
 	unsigned int nr_fills;
 };
 
+/**
+ * struct zbit_record - the contents of an extent, as they were when it was evicted
+ * @ref: one for zbit->records, and one for each task that is decoding it
+ * @len: the length of @bytes
+ * @pages: the pages that are still to be had from here, and never none
+ * @bytes: see record_codec.c
+ */
+struct zbit_record {
+	refcount_t ref;
+	unsigned int len;
+	DECLARE_BITMAP(pages, PTRS_PER_PTE);
+	u8 bytes[] __counted_by(len);
+};
+
+static inline bool pte_is_recorded(pte_t pte)
+{
+	return is_swap_pte(pte) && is_zbit_entry(pte_to_swp_entry(pte));
+}
+
+static inline bool pte_is_swapped(pte_t pte)
+{
+	return is_swap_pte(pte) && !non_swap_entry(pte_to_swp_entry(pte));
+}
+
+/* Put markers in a table that nobody else can see yet. */
+static inline void zbit_set_markers(pte_t *table, const unsigned long *pages)
+{
+	unsigned int from, to;
+
+	for_each_set_bitrange(from, to, pages, PTRS_PER_PTE) {
+		while (from < to)
+			set_pte(table + from++, make_pte_marker(PTE_MARKER_ZBIT));
+	}
+}
+
 /* drop.c */
-bool zbit_page_is_zero(struct page *page);
 bool zbit_freeze(struct folio *folio);
 void zbit_clear_pmd(struct mm_struct *mm, pmd_t *pmd);
 void zbit_count_dropped(struct mm_struct *mm, unsigned long addr, long nr_pages);
@@ -70,6 +123,27 @@ unsigned int zbit_count_fill(struct zbit *zbit, unsigned long index);
 
 /* fold.c */
 void zbit_fold_extents(struct mm_struct *mm, struct list_head *extents);
+
+/* record.c */
+bool zbit_add_record(struct zbit *zbit, unsigned long addr, struct folio *folio,
+		     const unsigned long *data);
+struct zbit_record *zbit_get_record(struct zbit *zbit, unsigned long addr,
+				    unsigned long *pages);
+void zbit_put_record(struct zbit_record *record);
+int zbit_read_record(const struct zbit_record *record, u64 *const *pages,
+		     unsigned int first, unsigned int nr);
+
+/* restore.c */
+int zbit_restore_pages(struct vm_area_struct *vma, pmd_t *pmd, unsigned long addr,
+		       unsigned int nr);
+void zbit_start_sweep(struct zbit *zbit, unsigned long addr);
+
+/* scan.c */
+bool zbit_avx2_begin(void);
+void zbit_avx2_end(bool began);
+bool zbit_page_is_zero(struct page *page);
+void zbit_find_data(struct folio *folio, unsigned long *data);
+void zbit_clear_pages(struct folio *folio, const unsigned long *which);
 
 /* sieve.c */
 void zbit_sieve_folio(struct vm_area_struct *vma, pmd_t *pmd, unsigned long addr,

@@ -21,12 +21,12 @@ pub const MAX_PLATFORM_APPEND: u64 = 1024;
 
 /// What a platform needs for itself and QEMU, with a small window and pool.
 const PLATFORM_BASE: u64 = 384 * MIB;
-/// The memory that a platform needs for each TiB of a target, and cannot swap out: slot arrays,
-/// QEMU's bitmaps, and the page tables that map the target's `struct page` array.
-const PLATFORM_PER_TIB: u64 = 224 * MIB;
-/// What shadow paging adds for each TiB. KVM's reverse map has two words for each 2M, and the rest
-/// of that map comes and goes with the window.
-const SHADOW_PAGING_PER_TIB: u64 = 8 * MIB;
+/// The memory that a platform needs for each TiB of a target that boots and idles: the records of
+/// its `struct page` array, which may take a third of the platform, and QEMU's bitmaps in zswap.
+const PLATFORM_PER_TIB: u64 = 24 * MIB;
+/// What shadow paging adds for each TiB. KVM has two words of reverse map and a count for each 2M,
+/// and the rest of that map comes and goes with the window.
+const SHADOW_PAGING_PER_TIB: u64 = 10 * MIB;
 /// The cap on a target's shadow page tables. KVM looks them up in 4,096 lists, which would grow too
 /// long beyond this.
 const MAX_SHADOW_TABLES: u64 = 256 * MIB;
@@ -188,7 +188,7 @@ mod tests {
     #[test]
     fn the_tightest_limit_gives_the_reason() {
         for (limit, most, reason) in [
-            (largest(GIB, 46, true), 2925 * GIB, "this one has 1G"),
+            (largest(GIB, 46, true), 27306 * GIB, "this one has 1G"),
             (largest(64 * GIB, 52, true), 63 * TIB - 30 * GIB, "four levels"),
             (largest(64 * GIB, 39, false), 478 * GIB, "39 physical address bits"),
             (largest(64 * GIB, 40, false), 990 * GIB, "40 physical"),

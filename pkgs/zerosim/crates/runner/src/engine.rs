@@ -10,13 +10,18 @@ use zerosim_sys::machine::{self, Machine};
 use zerosim_sys::qemu::Version;
 
 pub const HUGE_PAGE: u64 = 2 * MIB;
-/// The bytes of target that each byte of swap is sized for. A target's `struct page` array takes a
-/// 64th of its size, and its page tables and data come on top.
-pub const TARGET_PER_SWAP: u64 = 16;
+/// The bytes of target that each slot of swap is sized for. A target's `struct page` array takes a
+/// 64th of its size, and needs slots if it is irregular or the pool is full.
+pub const TARGET_PER_SWAP: u64 = 64;
+/// The bytes of target that each byte of the default disk is sized for.
+const TARGET_PER_DISK: u64 = 16;
 const MIN_SWAP: u64 = 16 * GIB;
-/// A lasting platform's swap is at least this multiple of its RAM. That is enough for targets of
-/// [`TARGET_PER_SWAP`] times as much again.
-const LASTING_SWAP_PER_RAM: u64 = 32;
+/// The most swap that a platform gets unasked, as a multiple of its RAM, and the least that a
+/// lasting one gets. Its pool cannot hold more pages than that, and the slots cost a 40th of its RAM.
+const SWAP_PER_RAM: u64 = 32;
+const MIN_DEFAULT_MEMORY: u64 = 2 * GIB;
+/// Enough for the pool to hold a target that is filled, sparsely but all over.
+const DEFAULT_MEMORY_PER_TIB: u64 = 512 * MIB;
 
 #[derive(Debug, thiserror::Error)]
 pub enum EngineError {
@@ -78,7 +83,7 @@ pub fn rounded(spec: &PlatformSpec) -> PlatformSpec {
 }
 
 pub fn lasting_volume(memory: u64, disk: u64) -> u64 {
-    disk.clamp(memory * LASTING_SWAP_PER_RAM, memory * MAX_SIZE_PER_RAM)
+    disk.clamp(memory * SWAP_PER_RAM, memory * MAX_SIZE_PER_RAM)
 }
 
 pub fn check_disk(bytes: u64, least: u64) -> Result<u64, LimitError> {
@@ -94,7 +99,7 @@ fn embedded(
     target_memory: u64,
     target_cpus: u32,
 ) -> Result<Platform, EngineError> {
-    let wanted = target_memory.div_ceil(TIB).max(1) * 2 * GIB;
+    let wanted = (target_memory.div_ceil(TIB) * DEFAULT_MEMORY_PER_TIB).max(MIN_DEFAULT_MEMORY);
     let default = wanted.min(machine.memory * 3 / 4 / HUGE_PAGE * HUGE_PAGE);
     let memory = spec.platform_memory.map_or(default, |size| size.0.next_multiple_of(HUGE_PAGE));
     let limit = Limit::new(machine.memory / HUGE_PAGE * HUGE_PAGE, "this machine has no more RAM");
@@ -114,10 +119,11 @@ fn embedded(
         check_emulator(machine)?;
     }
 
-    let needed = (target_memory / TARGET_PER_SWAP).clamp(MIN_SWAP, limits::MAX_DISK);
-    let disk = check_disk(spec.platform_disk.map_or(needed, |size| size.0), limits::MIN_DISK)?;
+    let share = |part: u64| (target_memory / part).min(memory * SWAP_PER_RAM).max(MIN_SWAP);
+    let disk = spec.platform_disk.map_or(share(TARGET_PER_DISK), |size| size.0);
+    let disk = check_disk(disk, limits::MIN_DISK)?;
     // Slots cost RAM whether or not they are used, and a target cannot use more than its size.
-    let volume = disk.min(target_memory + GIB).max(needed).next_multiple_of(MIB);
+    let volume = disk.min(target_memory + GIB).max(share(TARGET_PER_SWAP)).next_multiple_of(MIB);
 
     let folder = machine::scratch_dir();
     let backing = Some(folder.canonicalize().unwrap_or(folder).into());
@@ -241,7 +247,7 @@ mod tests {
     #[test]
     fn defaults_follow_the_target() {
         for (target, memory, disk) in
-            [(GIB, 2, 16), (TIB, 2, 64), (4 * TIB, 8, 256), (8 * TIB, 12, 512)]
+            [(GIB, 2, 16), (TIB, 2, 64), (4 * TIB, 2, 64), (16 * TIB, 8, 256), (32 * TIB, 12, 384)]
         {
             let platform = for_target(&AUTO, &machine(), target, 1).unwrap();
             assert_eq!((platform.memory, platform.swap.unwrap().disk), (memory * GIB, disk * GIB));
@@ -251,7 +257,11 @@ mod tests {
     #[test]
     fn a_small_disk_leaves_zswap_its_slots() {
         let spec = PlatformSpec { platform_disk: Some(Size(256 * MIB)), ..AUTO };
-        assert_eq!(for_target(&spec, &machine(), TIB, 1).unwrap().swap.unwrap().volume, 64 * GIB);
+        let spec = PlatformSpec { platform_memory: Some(Size(2 * GIB)), ..spec };
+        for (target, slots) in [(TIB, 16), (2 * TIB, 32), (4 * TIB, 64), (16 * TIB, 64)] {
+            let platform = for_target(&spec, &machine(), target, 1).unwrap();
+            assert_eq!(platform.swap.unwrap().volume, slots * GIB);
+        }
     }
 
     #[test]

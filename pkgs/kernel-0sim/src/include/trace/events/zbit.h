@@ -29,8 +29,20 @@ DEFINE_EVENT(zbit_extent, zbit_fault,
 	     TP_ARGS(mm, addr, nr_pages)
 );
 
-/* They were the pages of a huge page that held data, and have been copied out. */
+/* They were the pages of a huge page that held data, and have been taken out. */
 DEFINE_EVENT(zbit_extent, zbit_sieve,
+	     TP_PROTO(struct mm_struct *mm, unsigned long addr, unsigned int nr_pages),
+	     TP_ARGS(mm, addr, nr_pages)
+);
+
+/* They have been put in a record. */
+DEFINE_EVENT(zbit_extent, zbit_record,
+	     TP_PROTO(struct mm_struct *mm, unsigned long addr, unsigned int nr_pages),
+	     TP_ARGS(mm, addr, nr_pages)
+);
+
+/* They have been decoded from a record, and mapped. */
+DEFINE_EVENT(zbit_extent, zbit_restore,
 	     TP_PROTO(struct mm_struct *mm, unsigned long addr, unsigned int nr_pages),
 	     TP_ARGS(mm, addr, nr_pages)
 );

@@ -18,7 +18,7 @@ pub struct PlatformSpec {
     /// What the platform runs on
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub engine: EngineChoice,
-    /// The embedded platform's RAM [default: 2G for each terabyte of the target]
+    /// The embedded platform's RAM [default: 512M for each terabyte of the target, and at least 2G]
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "as_typed")]
     pub platform_memory: Option<Size>,

@@ -2,27 +2,62 @@
 //! the start, and nothing looks at them again but a device's DMA.
 
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::{fs, io};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::process::Child;
+use std::time::Duration;
+use std::{fs, io, thread};
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use zerosim_shared::size::GIB;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use zerosim_shared::procfs::Counters;
+use zerosim_shared::size::{GIB, MIB};
 
 /// The smallest target whose bitmaps are paged out. Below this, the saving is not worth the faults
 /// on QEMU's other memory, which is paged out with them.
 pub const MIN_TARGET: u64 = 4 * GIB;
 /// The most bytes to advise at once, since one call of `process_madvise` takes under 2G.
 const PIECE: usize = GIB as usize;
+/// How much QEMU may fill before it has to wait for that to be paged out.
+const BATCH: u64 = 64 * MIB;
+const INTERVAL: Duration = Duration::from_millis(50);
 
-/// Pages the bitmaps out. QEMU gives them no name, so this takes all of its anonymous mappings
-/// other than the target's RAM. Returns false if QEMU has yet to set up all `memory` bytes of that.
-pub fn page_out(qemu: u32, memory: u64) -> io::Result<bool> {
-    let (ram, others) = anonymous_mappings(&fs::read_to_string(format!("/proc/{qemu}/smaps"))?);
-    if ram < memory {
-        return Ok(false);
+/// Pages the bitmaps out as QEMU makes them, until it has set up all `memory` bytes of the target's
+/// RAM. That only saves memory, so a failure is no reason to end the run or to try again.
+pub fn follow(qemu: &Child, memory: u64) {
+    let id = qemu.id();
+    if let Ok(pidfd) = pidfd_open(Pid::from_child(qemu), PidfdFlags::empty()) {
+        thread::spawn(move || page_out_in_batches(id, &pidfd, memory));
     }
-    let pid = Pid::from_raw(qemu as i32).ok_or(io::ErrorKind::InvalidInput)?;
-    let pidfd = pidfd_open(pid, PidfdFlags::empty())?;
+}
+
+fn page_out_in_batches(qemu: u32, pidfd: &OwnedFd, memory: u64) -> io::Result<()> {
+    let status = || Counters::read(format!("/proc/{qemu}/status"));
+    let mut left = 0;
+    loop {
+        thread::sleep(INTERVAL);
+        let now = status()?;
+        let is_due = now.get("RssAnon") > left + BATCH;
+        // This spares most readings of `smaps`, each of which walks QEMU's page tables.
+        if !is_due && now.get("VmSize") < memory {
+            continue;
+        }
+        let smaps = fs::read_to_string(format!("/proc/{qemu}/smaps"))?;
+        let (ram, others) = anonymous_mappings(&smaps);
+        if ram >= memory {
+            page_out(pidfd, others);
+            return Ok(());
+        }
+        if is_due {
+            // The target has not started, so its clock cannot see this.
+            pidfd_send_signal(pidfd, Signal::STOP)?;
+            page_out(pidfd, others);
+            pidfd_send_signal(pidfd, Signal::CONT)?;
+            left = status()?.get("RssAnon");
+        }
+    }
+}
+
+/// QEMU gives its bitmaps no name, so this takes all of its anonymous mappings but the target's RAM.
+fn page_out(pidfd: &OwnedFd, others: Vec<Range<usize>>) {
     let pieces = |all: Range<usize>| {
         all.clone().step_by(PIECE).map(move |start| (start, PIECE.min(all.end - start)))
     };
@@ -33,7 +68,6 @@ pub fn page_out(qemu: u32, memory: u64) -> io::Result<bool> {
         // SAFETY: the kernel reads one `iovec`, whose addresses are another process's.
         unsafe { libc::syscall(libc::SYS_process_madvise, fd, &range, 1usize, advice, 0) };
     }
-    Ok(true)
 }
 
 /// Parses `smaps` for anonymous mappings. Returns the total size of those that are marked for huge

@@ -94,8 +94,6 @@ struct Session {
     clock: Option<Arc<TargetClock>>,
     sampler: Sampler,
     stall: Stall,
-    /// The target's size, until QEMU's bitmaps for it are paged out.
-    bitmaps_for: Option<u64>,
     boot_files: BootFiles,
     link: Arc<Link>,
 }
@@ -159,21 +157,10 @@ impl Session {
         let _ = std::fs::write(format!("/proc/{}/oom_score_adj", qemu.id()), "1000");
         let (guard, stall) =
             (GuardClient::start(qemu.id(), &target.name), Stall::new(target.stall));
-        let bitmaps_for = Some(target.memory)
-            .filter(|&memory| memory >= bitmaps::MIN_TARGET && !target.ground_truth);
-        Ok(Self {
-            qemu,
-            agent,
-            console,
-            debugger,
-            guard,
-            clock,
-            sampler,
-            stall,
-            bitmaps_for,
-            boot_files,
-            link,
-        })
+        if target.memory >= bitmaps::MIN_TARGET && !target.ground_truth {
+            bitmaps::follow(&qemu, target.memory);
+        }
+        Ok(Self { qemu, agent, console, debugger, guard, clock, sampler, stall, boot_files, link })
     }
 
     fn watch(
@@ -225,10 +212,6 @@ impl Session {
             }
             scheduling::set(self.qemu.id(), Waking::Preempts);
             self.stall.when_due(&self.qemu)?;
-            // Paging out only saves memory, so a failure is no reason to end the run or to try
-            // again.
-            self.bitmaps_for
-                .take_if(|size| bitmaps::page_out(self.qemu.id(), *size).unwrap_or(true));
         };
         // What the console has written so far can still be read after this.
         self.console.shutdown(Shutdown::Read)?;

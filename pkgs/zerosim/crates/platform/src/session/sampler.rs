@@ -96,8 +96,8 @@ impl Sampler {
             pool_peak_bytes: self.latest.pool_peak_bytes.max(meminfo.get("Zswap")),
             evicted_extents: growth("zbit_evicted_extents"),
             dropped_bytes: growth("zbit_zero_pages") * PAGE,
-            compressed_bytes: growth("zswpout") * PAGE,
-            decompressed_bytes: growth("zswpin") * PAGE,
+            compressed_bytes: (growth("zswpout") + growth("zbit_recorded_pages")) * PAGE,
+            decompressed_bytes: (growth("zswpin") + growth("zbit_restored_pages")) * PAGE,
             spilled_bytes: growth("pswpout") * PAGE,
             unspilled_bytes: growth("pswpin") * PAGE,
         })

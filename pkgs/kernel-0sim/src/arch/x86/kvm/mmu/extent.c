@@ -74,9 +74,35 @@ void kvm_reap_extents(struct kvm *kvm)
 	}
 }
 
+/* Does nothing if @slot has its counts already.  They are freed with the slot. */
+int kvm_memslot_alloc_lpage_info(struct kvm_memory_slot *slot, unsigned long npages)
+{
+	int i;
+
+	for (i = 0; i < KVM_NR_PAGE_SIZES - 1; i++) {
+		struct kvm_lpage_info *counts;
+
+		if (slot->arch.lpage_info[i])
+			continue;
+
+		counts = __vcalloc(__kvm_mmu_slot_lpages(slot, npages, PG_LEVEL_2M + i),
+				   sizeof(*counts), GFP_KERNEL_ACCOUNT);
+		if (!counts)
+			return -ENOMEM;
+
+		/* Pairs with smp_load_acquire() in slot_allows_lpage(). */
+		smp_store_release(&slot->arch.lpage_info[i], counts);
+	}
+	return 0;
+}
+
 /* Does nothing if @slot has its pointers already. */
 int kvm_memslot_alloc_extents(struct kvm_memory_slot *slot, unsigned long npages)
 {
+	/* Whoever shadows or tracks a page also disallows huge pages around it. */
+	if (kvm_memslot_alloc_lpage_info(slot, npages))
+		return -ENOMEM;
+
 	if (!slot->arch.extents)
 		slot->arch.extents = __vcalloc(__kvm_mmu_slot_lpages(slot, npages, PG_LEVEL_2M),
 					       sizeof(*slot->arch.extents), GFP_KERNEL_ACCOUNT);

@@ -48,6 +48,7 @@ struct kvm_mmu_extent *kvm_get_extent(struct kvm *kvm, struct kvm_mmu_memory_cac
 				      const struct kvm_memory_slot *slot, gfn_t gfn);
 void kvm_reap_extents(struct kvm *kvm);
 
+int kvm_memslot_alloc_lpage_info(struct kvm_memory_slot *slot, unsigned long npages);
 int kvm_memslot_alloc_extents(struct kvm_memory_slot *slot, unsigned long npages);
 void kvm_memslot_free_extents(struct kvm *kvm, struct kvm_memory_slot *slot);
 
