@@ -72,12 +72,13 @@ static void fill(bool all, long most_words)
 	must(!madvise(memory, PAGES * PAGE, MADV_PAGEOUT));
 }
 
-/* That runs zsmalloc's compaction, as a shortage of memory would. */
+/* That starts a pool's compaction, as a shortage of memory would. */
 static void shrink_slabs(void)
 {
 	FILE *file = fopen("/proc/sys/vm/drop_caches", "w");
 
 	must(file && fputs("2", file) >= 0 && !fclose(file));
+	sleep(2);
 }
 
 int main(void)

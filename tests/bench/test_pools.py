@@ -15,7 +15,7 @@ POOLS = ["ztier", "zsmalloc", "zbud"]
 KINDS = {"Tiny": 10, "Large": 400}
 STEPS = {"filled": "Full", "freed": "90% freed", "shrunk": "Then shrunk", "refilled": "Refilled"}
 # zswap's own, which it counts with any pool.
-RECORD_BYTES = 49
+METADATA_BYTES = 49
 
 
 def bytes_per_page(kernel, initramfs, disk, pool, words):
@@ -27,10 +27,10 @@ def bytes_per_page(kernel, initramfs, disk, pool, words):
         extra_args=["-drive", f"if=virtio,format=raw,file={disk}"],
     )
     found = re.findall(r"^@ (\w+) (\d+) (\d+)$", console, re.M)
-    return {step: int(size) / int(pages) - RECORD_BYTES for step, pages, size in found}
+    return {step: int(size) / int(pages) - METADATA_BYTES for step, pages, size in found}
 
 
-def test_ztier_is_smallest_when_full_and_fills_its_holes_again(platform_kernel, tmp_path):
+def test_ztier_is_smallest_when_full_and_when_compacted(platform_kernel, tmp_path):
     initramfs = bare.build_init([Path(__file__).with_name("pools.c")], tmp_path)
     disk = tmp_path / "swap"
     with disk.open("wb") as file:
@@ -44,7 +44,7 @@ def test_ztier_is_smallest_when_full_and_fills_its_holes_again(platform_kernel, 
     table = report.table(["Objects and pool", *STEPS.values()], rows)
     report.fill(ROOT / "docs/benchmarks.md", {"pools": table})
 
-    for step in ["filled", "refilled"]:
+    for step in ["filled", "shrunk", "refilled"]:
         ztier, zsmalloc, zbud = (costs["Tiny", pool][step] for pool in POOLS)
         assert ztier < zsmalloc < zbud
         assert costs["Large", "ztier"][step] < 1.05 * costs["Large", "zsmalloc"][step]

@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "zbit.h"
 
@@ -10,7 +11,9 @@
 
 static long word(size_t page, int index)
 {
-	return (page * WORDS + index + 1) * 0x9e3779b97f4a7c15;
+	uint64_t x = (page * WORDS + index + 1) * 0x9e3779b97f4a7c15;
+
+	return (x ^ x >> 29) * 0xbf58476d1ce4e5b9;
 }
 
 /* Leaves every tenth page in zswap. */
@@ -52,8 +55,11 @@ void compaction(void)
 	long pool = pool_bytes();
 
 	thin_out(memory, pages);
-	if (opted_in())
+	if (opted_in()) {
 		run_shrinkers();
+		/* They leave the pass to a worker. */
+		sleep(2);
+	}
 	report("bytes_a_page", (pool_bytes() - pool) / (pages / 10));
 	report("wrong_words", count_wrong_after_thinning(memory, pages));
 }

@@ -35,7 +35,7 @@ static const struct scenario {
 	const char *without;
 } scenarios[] = {
 	{ "stream", stream },
-	{ "mixed", mixed },
+	{ "mixed", mixed, NULL, PARTS "records" },
 	{ "backstop", backstop },
 	{ "pinned", pinned },
 	{ "unmarked", unmarked },
@@ -51,7 +51,7 @@ static const struct scenario {
 	{ "free_tables", tables, PARTS "free_tables" },
 	{ "fold_tables", tables, PARTS "fold_tables" },
 	{ "flushes", flushes, PARTS "batch_flush", PARTS "records" },
-	{ "metadata", metadata },
+	{ "metadata", metadata, NULL, PARTS "records" },
 	{ "record", record, PARTS "records" },
 	{ "scalar_record", record, PARTS "records", PARTS "avx2" },
 	{ "sweep", sweep, PARTS "follow_sweeps" },

@@ -41,6 +41,7 @@ void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
 vm_fault_t __zbit_fault(struct vm_area_struct *vma, unsigned long addr);
 vm_fault_t zbit_marker_fault(struct vm_fault *vmf);
 bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr, unsigned int nr);
+unsigned long zbit_record_pages(struct mm_struct *mm);
 
 static inline void zbit_mm_init(struct mm_struct *mm)
 {
@@ -199,6 +200,11 @@ static inline bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr,
 				     unsigned int nr)
 {
 	return false;
+}
+
+static inline unsigned long zbit_record_pages(struct mm_struct *mm)
+{
+	return 0;
 }
 
 static inline bool zbit_drop_split_page(struct page_vma_mapped_walk *pvmw,

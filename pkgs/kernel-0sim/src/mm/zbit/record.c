@@ -99,7 +99,16 @@ bool zbit_add_record(struct zbit *zbit, unsigned long addr, struct folio *folio,
 		zbit_put_record(record);
 		return false;
 	}
+	atomic_long_add(zbit_record_size(len), &zbit->record_bytes);
 	return true;
+}
+
+/* What killing @mm would free, beyond its pages and page tables. */
+unsigned long zbit_record_pages(struct mm_struct *mm)
+{
+	if (!mm_is_zbit(mm))
+		return 0;
+	return max(atomic_long_read(&mm->zbit->record_bytes), 0L) >> PAGE_SHIFT;
 }
 
 /**
@@ -153,6 +162,7 @@ bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr, unsigned int nr
 	if (record) {
 		bitmap_clear(record->pages, pte_index(addr), nr);
 		if (bitmap_empty(record->pages, PTRS_PER_PTE)) {
+			atomic_long_sub(zbit_record_size(record->len), &mm->zbit->record_bytes);
 			zbit_put_record(__xa_erase(records, addr >> PMD_SHIFT));
 			record = NULL;
 		}

@@ -30,6 +30,7 @@ struct record_workspace;
  * @evicted: extents that have left @fifo and still have a page table
  * @folds: the folded page tables, by address >> PMD_SHIFT. See fold.c.
  * @records: the records, by address >> PMD_SHIFT. See record.c.
+ * @record_bytes: the memory that those take
  * @workspace: for the next task that encodes one, or NULL
  * @sweeps: where each sweep has last been, as address >> PMD_SHIFT. See restore.c.
  * @last_sweep: which of them is the newest
@@ -51,6 +52,7 @@ struct zbit {
 	struct list_head evicted;
 	struct xarray folds;
 	struct xarray records;
+	atomic_long_t record_bytes;
 	struct record_workspace *workspace;
 	unsigned long sweeps[ZBIT_SWEEPS];
 	unsigned int last_sweep;
@@ -103,11 +105,12 @@ static inline bool pte_is_swapped(pte_t pte)
 /* Put markers in a table that nobody else can see yet. */
 static inline void zbit_set_markers(pte_t *table, const unsigned long *pages)
 {
+	pte_t marker = pte_swp_mksoft_dirty(make_pte_marker(PTE_MARKER_ZBIT));
 	unsigned int from, to;
 
 	for_each_set_bitrange(from, to, pages, PTRS_PER_PTE) {
 		while (from < to)
-			set_pte(table + from++, make_pte_marker(PTE_MARKER_ZBIT));
+			set_pte(table + from++, marker);
 	}
 }
 
