@@ -1,4 +1,7 @@
 //! The contract between a platform and the agent in its target.
+//!
+//! A checkpoint holds a running agent, which later releases have to talk to. So add variants at the
+//! end of an enum, and change no variant and no struct.
 
 use std::ffi::OsString;
 use std::time::Duration;
@@ -53,6 +56,8 @@ pub struct Setup {
     pub time_of_day: Duration,
     /// Whether the user is not root, and so cannot read the machine's `/etc/shadow`.
     pub is_unprivileged: bool,
+    /// Whether a command that succeeds ends in [`FromAgent::Parked`].
+    pub parks: bool,
 }
 
 /// One of a process's resource limits. `resource` is its number in Linux.
@@ -93,7 +98,8 @@ pub struct TerminalSize {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToAgent {
-    /// The answer to [`FromAgent::Booted`].
+    /// The answer to [`FromAgent::Booted`]. In a restored target, a job with no command stands for
+    /// the one that was running.
     Start(Box<Setup>, Job),
     Exec(JobId, Job),
     /// Starts a job that is a connection to this TCP port of the target's loopback interface.
@@ -103,10 +109,17 @@ pub enum ToAgent {
     Changed(Vec<Change>),
     /// The run is being ended early. The agent stops every process, and keeps the command's files.
     WrapUp,
+    /// The target is about to be saved. The agent answers with [`FromAgent::Frozen`] and the same
+    /// number, and then sends nothing on either port until it gets one of the next two.
+    Freeze(u32),
+    Thaw,
+    /// The target is a restored one. The agent then says [`FromAgent::Booted`] again.
+    Restored {
+        seed: [u8; 32],
+    },
 }
 
-/// This and [`FromJob`] also pass between a run and a `0sim exec` of a later release. So add
-/// variants at the end, and change none.
+/// This and [`FromJob`] also pass between a run and a `0sim exec` of a later release.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToJob {
     /// The answer to [`FromJob::WantsStdin`]. Empty at the end of the input.
@@ -147,6 +160,9 @@ pub enum FromAgent {
     KernelLog(String),
     /// More of a monitor's CSV file.
     Samples(Source, String),
+    Frozen(u32),
+    /// Comes in place of the main job's exit. What the command has left running is still there.
+    Parked,
 }
 
 /// What the target wrote under its working directory, and the agent has copied to the result.

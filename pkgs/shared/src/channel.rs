@@ -1,14 +1,13 @@
 //! Typed messages over a byte stream, such as a virtio-serial port.
 //!
-//! A frame is a little-endian `u32` length and that many bytes of postcard. Both ends always come
-//! from the same build, so the encoding is not a stored format. The other end may be a target that
-//! has gone wrong: nothing it sends makes the reader panic or allocate more than a frame.
+//! A frame is a little-endian `u32` length and that many bytes of postcard. The other end may be a
+//! target that has gone wrong: nothing it sends makes the reader panic or allocate more than a frame.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -30,6 +29,15 @@ pub struct Sender<T> {
     message: PhantomData<fn(T)>,
 }
 
+/// A [`Sender`] that one thread has to itself.
+pub struct Held<'a, T>(MutexGuard<'a, dyn Write + Send + 'static>, PhantomData<fn(T)>);
+
+impl<T: Serialize> Held<'_, T> {
+    pub fn send(&mut self, message: &T) -> io::Result<()> {
+        self.0.write_all(&encode(message)?)
+    }
+}
+
 impl<T> Clone for Sender<T> {
     fn clone(&self) -> Self {
         Self { stream: self.stream.clone(), message: PhantomData }
@@ -45,9 +53,14 @@ impl<T: Serialize> Sender<T> {
         self.send_frame(&encode(message)?)
     }
 
+    /// Waits until no message is being sent, and keeps all clones from sending one.
+    pub fn hold(&self) -> Held<'_, T> {
+        Held(self.stream.lock().unwrap_or_else(PoisonError::into_inner), PhantomData)
+    }
+
     /// Sends a frame that another `Sender` has made.
     pub fn send_frame(&self, frame: &[u8]) -> io::Result<()> {
-        self.stream.lock().unwrap_or_else(PoisonError::into_inner).write_all(frame)
+        self.hold().0.write_all(frame)
     }
 
     /// Sends all that `source` yields, a chunk at a time.

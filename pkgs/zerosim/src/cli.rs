@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use zerosim_analysis::compare::CompareArgs;
 use zerosim_analysis::export::ExportArgs;
 use zerosim_analysis::report::ReportArgs;
@@ -38,6 +38,18 @@ pub struct Cli {
     pub verbose: bool,
 }
 
+impl Cli {
+    /// Parses this process's arguments, or ends it.
+    pub fn read() -> Self {
+        let matches = Self::command().get_matches();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if let (Command::Run(spec), Some((_, matches))) = (&mut cli.command, matches.subcommand()) {
+            spec.note_given(matches);
+        }
+        cli
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Boot a target, run a command in it, and pass its input, output and exit status through
@@ -70,6 +82,15 @@ pub enum Command {
     Stop {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
+    },
+    /// Save a running target, which goes on, for `0sim run --from`
+    #[command(after_help = "Exit status: 0 saved, 2 there is no such target or DIR exists, \
+                            125 it could not be saved")]
+    Checkpoint {
+        /// The target
+        name: String,
+        /// A new folder
+        dir: PathBuf,
     },
     /// Let a paused target go on, once there is room
     #[command(after_help = "Exit status: 0 it runs, 2 there is no such target, 125 no room yet")]
@@ -160,6 +181,8 @@ pub enum Internal {
     },
     /// Run a target of the settings file
     RunDeclared { name: String },
+    /// Save it, if the appliance is shutting down and it is to survive that
+    StopDeclared { name: String },
     /// Wait for a run to end, and finish its result if it has not
     Recover { result: PathBuf },
     /// Finish the results that targets of the settings file have left unfinished

@@ -16,7 +16,6 @@ mod sweep;
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use clap::Parser;
 use zerosim_analysis::{compare, export, report};
 use zerosim_platform::{guard, session, swap};
 use zerosim_runner::declared::Declared;
@@ -24,12 +23,12 @@ use zerosim_runner::result_dir::recover;
 use zerosim_runner::{operate, run};
 use zerosim_sys::shutdown::Shutdown;
 
-use crate::appliance::{monitor, units};
+use crate::appliance::{monitor, reboot, units};
 use crate::cli::{Cli, Command, Internal};
 use crate::commands::{calibrate, doctor, platform, selftest, status};
 
 fn main() -> ExitCode {
-    let Cli { command, verbose } = Cli::parse();
+    let Cli { command, verbose } = Cli::read();
     let ended = logging::start(verbose).map_err(Into::into).and_then(|()| dispatch(command));
     ExitCode::from(ended.unwrap_or_else(|error| exit::report(&error)))
 }
@@ -39,12 +38,12 @@ fn dispatch(command: Command) -> Result<u8> {
         // With `--fail-if`, report a refusal as a failure of the simulator. To `git bisect run`, a
         // refusal's status would mean a bad commit.
         Command::Run(spec) if !spec.fail_if.is_empty() => {
-            run::run(&spec).map_err(|error| match exit::is_refusal(&error) {
+            run::run(*spec).map_err(|error| match exit::is_refusal(&error) {
                 true => anyhow!("{error:#}"),
                 false => error,
             })
         }
-        Command::Run(spec) => run::run(&spec),
+        Command::Run(spec) => run::run(*spec),
         Command::Sweep(args) => commands::sweep::run(&args),
         Command::Queue(args) => queue::run(&args).map(|()| 0),
         Command::Compare(args) => compare::run(&args).map(|()| 0),
@@ -59,6 +58,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Console { name } => operate::console::run(name.as_deref()).map(|()| 0),
         Command::Exec(args) => operate::exec::run(args),
         Command::Stop { names } => operate::stop(&names).map(|()| 0),
+        Command::Checkpoint { name, dir } => operate::checkpoint(&name, &dir, false).map(|()| 0),
         Command::Resume { name } => operate::resume(name.as_deref()).map(|()| 0),
         Command::Gdb { name, vmlinux, args } => operate::gdb::run(name.as_deref(), vmlinux, &args),
         Command::Sysrq { name, key } => operate::sysrq::run(&name, key).map(|()| 0),
@@ -77,6 +77,7 @@ fn internal(command: Internal) -> Result<u8> {
         Internal::SweepTask { dir, task } => {
             return sweep::drive(&dir, Some(task), &Shutdown::on_signals()?);
         }
+        Internal::StopDeclared { name } => reboot::save(&name)?,
         Internal::Queue => queue::worker::serve()?,
         Internal::Serve => session::ports::serve()?,
         Internal::Session => session::ports::session()?,

@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::SystemTime;
 
@@ -29,6 +29,7 @@ const PR_SET_IO_FLUSHER: i32 = 57;
 const USUAL_REPLY: usize = 132 << 10;
 
 /// The port to the server. One request is on its way at a time, whichever tree it is for.
+#[derive(Clone)]
 pub struct Files(Arc<Mutex<File>>);
 
 /// The kernel's end of a tree that is mounted.
@@ -37,6 +38,11 @@ pub struct Mounted(Arc<File>);
 impl Files {
     pub fn connect() -> io::Result<Self> {
         Ok(Self(Arc::new(Mutex::new(channel::open_port(PORT)?))))
+    }
+
+    /// Waits until no request is on its way, and keeps it so.
+    pub fn hold(&self) -> MutexGuard<'_, File> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn mount(&self, tree: u8, path: &Path) -> Result<Mounted> {

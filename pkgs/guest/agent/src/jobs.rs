@@ -1,61 +1,24 @@
 //! Runs the main job and any others, with their standard streams carried over the channel.
 
-use std::cell::Cell;
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
+use rustix::io::Errno;
+use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, kill_process_group,
 };
-use zerosim_shared::agent::{
-    Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob,
-};
-use zerosim_shared::channel::{self, CHUNK, Sender};
-use zerosim_shared::scheduling::{self, Waking};
+use zerosim_shared::agent::{Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToJob};
+use zerosim_shared::channel::Sender;
 
-use crate::ending::Ending;
-use crate::root::Root;
-use crate::{command, leftovers};
-
-/// After this much output, the rest is gathered into large chunks. Until then each write is passed
-/// on at once, so that doing so is no part of whatever the command measures next.
-const BULK_OUTPUT: usize = 256 << 10;
-
-/// Limits the output of a job other than the main one: how much may be in flight, and how long it
-/// is read for.
-#[derive(Clone)]
-struct Leash {
-    /// Holds a token for each chunk that is on its way.
-    window: mpsc::SyncSender<()>,
-    /// The read end of a pipe whose other end is closed when the command ends.
-    lives: Arc<OwnedFd>,
-}
-
-/// One of a job's output streams. With a leash, it ends once the command has ended and nothing is
-/// left to read, even if a child of the command still holds the other end.
-struct Output(File, Option<Leash>);
-
-impl Read for Output {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if let Some(Leash { lives, .. }) = &self.1 {
-            // Poll `lives` first, so that output from just before the command's end is seen.
-            let mut fds = [PollFd::new(lives, PollFlags::IN), PollFd::new(&self.0, PollFlags::IN)];
-            poll(&mut fds, None)?;
-            if fds[1].revents().is_empty() {
-                return Ok(0);
-            }
-        }
-        self.0.read(buffer)
-    }
-}
+use crate::command;
+use crate::output::Output;
 
 /// What a job is.
 enum Body {
@@ -78,52 +41,85 @@ struct Running {
     window: mpsc::Receiver<()>,
 }
 
+#[derive(Default)]
+struct Table {
+    running: HashMap<JobId, Running>,
+    /// How many processes have been started.
+    spawns: u64,
+    /// The thread that gives the main job's exit. See [`Jobs::start`].
+    main: Option<JoinHandle<Exit>>,
+    /// The threads that carry the output of every main job that this target has had.
+    carriers: Vec<JoinHandle<io::Result<()>>>,
+    is_closed: bool,
+}
+
 #[derive(Clone)]
-struct Jobs {
-    /// The running jobs. The lock is held across a spawn and across a reap. Otherwise init could
-    /// reap a child before it is listed, or one that failed to exec and that the standard library
-    /// waits for itself.
-    running: Arc<Mutex<HashMap<JobId, Running>>>,
+pub struct Jobs {
+    /// The lock is held across a spawn and across a reap. Otherwise init could reap a child before
+    /// it is listed, or one that failed to exec and that the standard library waits for itself.
+    table: Arc<Mutex<Table>>,
+    has_spawned: Arc<Condvar>,
     platform: Sender<FromAgent>,
 }
 
-/// Runs the main job, and returns once it has ended and all its output has been sent.
-pub fn run(
-    job: &Job,
-    root: &Arc<Root>,
-    ending: &Arc<Ending>,
-    port: File,
-    platform: &Sender<FromAgent>,
-) -> io::Result<Exit> {
-    let jobs = Jobs { running: Arc::default(), platform: platform.clone() };
-    let main = match jobs.start(MAIN_JOB, job) {
-        Ok(main) => main,
-        Err(exit) => return Ok(exit),
-    };
-    let (listener, files, ending) = (jobs.clone(), root.clone(), ending.clone());
-    thread::spawn(move || listener.listen(port, &files, &ending));
-    while jobs.reap()? != Some(MAIN_JOB) {}
-
-    let stdin_name = jobs.lock().get(&MAIN_JOB).map(|job| job.stdin_name.clone());
-    if let Some(warning) = leftovers::await_writers(&root.lasting, &stdin_name.unwrap_or_default())
-    {
-        platform.send(&FromAgent::Warning(warning))?;
-    }
-    // Hold the lock from here on, so that no more jobs start.
-    let _running = jobs.lock();
-    // What the command left running would keep its output open for ever.
-    signal_all(libc::SIGKILL);
-    main.join().map_err(|_| io::Error::other("lost the command's output"))
-}
-
-fn signal_all(signal: i32) {
+pub fn signal_all(signal: i32) {
     // SAFETY: kill() touches no memory. For init, -1 means every other process of the target.
     unsafe { libc::kill(-1, signal) };
 }
 
+const HUNG_UP: Exit = Exit::Signal(libc::SIGHUP as u8);
+
 impl Jobs {
-    fn lock(&self) -> MutexGuard<'_, HashMap<JobId, Running>> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Starts the thread that reaps every process. It calls `main_ended` after a main job's.
+    pub fn new(platform: Sender<FromAgent>, main_ended: impl Fn() + Send + 'static) -> Self {
+        let jobs = Self { table: Arc::default(), has_spawned: Arc::default(), platform };
+        let reaper = jobs.clone();
+        thread::spawn(move || {
+            loop {
+                if reaper.reap() == Some(MAIN_JOB) {
+                    main_ended();
+                }
+            }
+        });
+        jobs
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An earlier main job that still runs is left to itself, but for its output.
+    pub fn start_main(&self, job: &Job) -> Result<(), Exit> {
+        self.start(MAIN_JOB, job).map(|main| self.lock().main = Some(main))
+    }
+
+    /// Whether the main job's command has ended.
+    pub fn is_over(&self) -> bool {
+        self.lock().running.get(&MAIN_JOB).is_none_or(|job| matches!(job.body, Body::Reaped))
+    }
+
+    /// Waits until the output of the main job's command has been sent, and returns how it ended.
+    pub fn exit(&self) -> Exit {
+        let main = self.lock().main.take();
+        main.and_then(|main| main.join().ok()).unwrap_or(HUNG_UP)
+    }
+
+    /// The name of the main job's standard input in `/proc`.
+    pub fn input(&self) -> PathBuf {
+        self.lock().running.get(&MAIN_JOB).map(|job| job.stdin_name.clone()).unwrap_or_default()
+    }
+
+    /// Ends every process, starts no more, and waits until their output has been sent.
+    pub fn kill_all(&self) {
+        let mut table = self.lock();
+        table.is_closed = true;
+        signal_all(libc::SIGKILL);
+        table.carriers.drain(..).for_each(|carrier| drop(carrier.join()));
+    }
+
+    pub fn hang_up_others(&self) {
+        let ids: Vec<_> = self.lock().running.keys().copied().collect();
+        ids.into_iter().filter(|&id| id != MAIN_JOB).for_each(|id| self.deliver(id, ToJob::HangUp));
     }
 
     /// Starts a job. Returns a thread that ends, with the job's exit, once the command has ended
@@ -131,83 +127,59 @@ impl Jobs {
     fn start(&self, id: JobId, job: &Job) -> Result<JoinHandle<Exit>, Exit> {
         let pipe = pipe_with(PipeFlags::CLOEXEC);
         let (lives, alive) = pipe.map_err(|error| Exit::NotExecutable(error.to_string()))?;
-        let mut running = self.lock();
+        let mut table = self.lock();
+        if table.is_closed {
+            return Err(Exit::NotExecutable("the target is ending".into()));
+        }
         let command::Process { pid, stdin, stdout, stderr, terminal } = command::spawn(job)?;
+        table.spawns += 1;
+        self.has_spawned.notify_all();
         let (chunks, input) = mpsc::channel();
         let (tokens, window) = mpsc::sync_channel(JOB_WINDOW);
         let (ended, status) = mpsc::channel();
         let stdin_name = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd()));
         let (stdin_name, body) = (stdin_name.unwrap_or_default(), Body::Process { pid, ended });
-        running.insert(id, Running { body, stdin: chunks, stdin_name, terminal, window });
+        table.running.insert(id, Running { body, stdin: chunks, stdin_name, terminal, window });
 
         let platform = self.platform.clone();
         thread::spawn(move || feed(id, stdin, &input, &platform));
-        let leash = (id != MAIN_JOB).then_some(Leash { window: tokens, lives: lives.into() });
-        let stderr = stderr.map(|stderr| self.forward(id, stderr, FromJob::Stderr, leash.clone()));
-        let stdout = self.forward(id, stdout, FromJob::Stdout, leash);
+        let (lives, window) = (Arc::new(lives), (id != MAIN_JOB).then_some(tokens));
+        let (sending, sent) = mpsc::channel::<()>();
+        let wraps: [fn(Vec<u8>) -> FromJob; 2] = [FromJob::Stdout, FromJob::Stderr];
+        for (stream, wrap) in [stdout].into_iter().chain(stderr).zip(wraps) {
+            let output = Output { id, stream, wrap, lives: lives.clone(), window: window.clone() };
+            let (platform, sending) = (self.platform.clone(), sending.clone());
+            let carrier = thread::spawn(move || {
+                output.send_own(&platform)?;
+                drop(sending);
+                if id == MAIN_JOB { output.send_rest(&platform) } else { Ok(()) }
+            });
+            table.carriers.extend((id == MAIN_JOB).then_some(carrier));
+        }
         Ok(thread::spawn(move || {
-            let exit = status.recv().map_or(Exit::Signal(libc::SIGHUP as u8), command::classify);
+            let exit = status.recv().map_or(HUNG_UP, command::classify);
             drop(alive);
-            stderr.into_iter().chain([stdout]).for_each(|output| drop(output.join()));
+            let _ = sent.recv();
             exit
         }))
     }
 
-    fn forward(
-        &self,
-        id: JobId,
-        output: File,
-        wrap: fn(Vec<u8>) -> FromJob,
-        leash: Option<Leash>,
-    ) -> JoinHandle<io::Result<()>> {
-        let platform = self.platform.clone();
-        thread::spawn(move || {
-            let (pipe, total) = (output.try_clone()?, Cell::new(0));
-            platform.pump_while(Output(output, leash.clone()), |chunk| {
-                let before = total.replace(total.get() + chunk.len());
-                if (before..total.get()).contains(&BULK_OUTPUT) {
-                    let _ = fcntl_setpipe_size(&pipe, CHUNK);
-                    scheduling::set(0, Waking::Waits);
-                }
-                let has_room = leash.as_ref().is_none_or(|leash| leash.window.send(()).is_ok());
-                has_room.then(|| FromAgent::Job(id, wrap(chunk)))
-            })
-        })
-    }
-
-    fn listen(&self, port: File, root: &Root, ending: &Ending) {
-        let mut port = BufReader::new(port);
-        while let Ok(message) = channel::receive(&mut port) {
-            match message {
-                ToAgent::Exec(id, job) => self.exec(id, &job),
-                ToAgent::Job(id, message) => self.deliver(id, message),
-                ToAgent::Connect(id, port) => self.connect(id, port),
-                ToAgent::Changed(changes) => root.refresh(&changes),
-                ToAgent::WrapUp => {
-                    signal_all(libc::SIGSTOP);
-                    let _ = ending.finish();
-                }
-                ToAgent::Start(..) => {}
-            }
-        }
-    }
-
-    fn exec(&self, id: JobId, job: &Job) {
+    pub fn exec(&self, id: JobId, job: &Job) {
         let (started, jobs) = (self.start(id, job), self.clone());
         thread::spawn(move || {
             let exit = started.map_or_else(Some, |job| job.join().ok())?;
-            jobs.lock().remove(&id);
+            jobs.lock().running.remove(&id);
             jobs.platform.send(&FromAgent::Job(id, FromJob::Exited(exit))).ok()
         });
     }
 
     /// Starts a job whose input and output are those of a connection to a server in the target.
-    fn connect(&self, id: JobId, port: u16) {
+    pub fn connect(&self, id: JobId, port: u16) {
         let jobs = self.clone();
         // A target that is short of memory may fail to start a thread. The client then waits.
         let _ = thread::Builder::new().spawn(move || {
             let exit = Exit::Code(jobs.relay(id, port).is_err().into());
-            jobs.lock().remove(&id);
+            jobs.lock().running.remove(&id);
             jobs.platform.send(&FromAgent::Job(id, FromJob::Exited(exit)))
         });
     }
@@ -219,7 +191,7 @@ impl Jobs {
         socket.set_nodelay(true)?;
         let ((stdin, input), (tokens, window)) = (mpsc::channel(), mpsc::sync_channel(JOB_WINDOW));
         let (body, stdin_name) = (Body::Connection(socket.clone()), PathBuf::new());
-        self.lock().insert(id, Running { body, stdin, stdin_name, terminal: None, window });
+        self.lock().running.insert(id, Running { body, stdin, stdin_name, terminal: None, window });
 
         let (writer, platform) = (socket.clone(), self.platform.clone());
         thread::Builder::new().spawn(move || {
@@ -231,8 +203,8 @@ impl Jobs {
         })
     }
 
-    fn deliver(&self, id: JobId, message: ToJob) {
-        let mut running = self.lock();
+    pub fn deliver(&self, id: JobId, message: ToJob) {
+        let running = &mut self.lock().running;
         let Some(job) = running.get(&id) else { return };
         match message {
             ToJob::Stdin(chunk) => drop(job.stdin.send(chunk)),
@@ -251,19 +223,21 @@ impl Jobs {
 
     /// Waits for any child and reaps it, as orphans become init's children too. Returns the child's
     /// job, if it was one.
-    fn reap(&self) -> io::Result<Option<JobId>> {
-        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::All, peek))?;
-        let mut running = self.lock();
-        let Some((pid, status)) = rustix::process::wait(WaitOptions::NOHANG)? else {
-            return Ok(None);
-        };
-        Ok(running.iter_mut().find_map(|(&id, job)| {
+    fn reap(&self) -> Option<JobId> {
+        let (spawns, peek) = (self.lock().spawns, WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let peeked = rustix::process::waitid(WaitId::All, peek);
+        let mut table = self.lock();
+        if matches!(peeked, Err(Errno::CHILD)) {
+            drop(self.has_spawned.wait_while(table, |table| table.spawns == spawns));
+            return None;
+        }
+        let (pid, status) = rustix::process::wait(WaitOptions::NOHANG).ok()??;
+        table.running.iter_mut().find_map(|(&id, job)| {
             let Body::Process { pid: its, ended } = &job.body else { return None };
             let _ = (*its == pid).then(|| ended.send(status))?;
             job.body = Body::Reaped;
             Some(id)
-        }))
+        })
     }
 }
 

@@ -5,13 +5,16 @@ mod boot_log;
 mod command;
 mod ending;
 mod files;
+mod freeze;
 mod jobs;
 mod keep;
 mod kernel_log;
 mod leftovers;
+mod life;
 mod machine;
 mod monitor;
 mod network;
+mod output;
 mod phase;
 mod quiet;
 mod root;
@@ -20,17 +23,14 @@ mod usage;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rustix::fs::Mode;
 use rustix::system::{RebootCommand, reboot, uname};
 use rustix::time::{ClockId, clock_settime};
-use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, FromJob, MAIN_JOB, PORT, ToAgent};
+use zerosim_shared::agent::{FAILURE_PREFIX, FromAgent, PORT, ToAgent};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::procfs;
 
-use crate::ending::Ending;
 use crate::kernel_log::KernelLog;
-use crate::monitor::Monitors;
-use crate::phase::Phases;
+use crate::life::Life;
 use crate::root::Root;
 use crate::usage::Usage;
 
@@ -61,7 +61,8 @@ fn serve() -> Result<()> {
     let memory_bytes = procfs::firmware_memory();
     let kernel = uname().release().to_string_lossy().into_owned();
     let text_address = boot::text_address();
-    platform.send(&FromAgent::Booted { kernel, memory_bytes, text_address })?;
+    let greeting = FromAgent::Booted { kernel, memory_bytes, text_address };
+    platform.send(&greeting)?;
 
     let ToAgent::Start(setup, job) = channel::receive(&mut port)? else {
         bail!("the platform sent no command");
@@ -92,15 +93,5 @@ fn serve() -> Result<()> {
     }
 
     let usage = Usage::watch(memory_bytes, setup.skips_idle, platform.clone())?;
-    let monitors = Monitors::start(&setup.monitors, &job, &platform);
-    let phases = Phases::start(platform.clone())?;
-    rustix::process::umask(Mode::from_raw_mode(setup.umask));
-    let ending = Arc::new(Ending::new(root.clone(), job.cwd.as_ref(), platform.clone()));
-    let exit = jobs::run(&job, &root, &ending, port, &platform)?;
-    phases.finish()?;
-    monitors.finish();
-    usage.finish()?;
-    ending.finish()?;
-    kernel_log.map_or(Ok(()), |log| log.catch_up())?;
-    Ok(platform.send(&FromAgent::Job(MAIN_JOB, FromJob::Exited(exit)))?)
+    Life { platform, root, usage, kernel_log, greeting }.run(port, *setup, job)
 }

@@ -14,19 +14,24 @@ use zerosim_shared::channel::Sender;
 
 #[derive(Clone)]
 pub struct Phases {
-    /// How many programs are measuring, or None once the command is over.
-    measuring: Arc<Mutex<Option<usize>>>,
+    state: Arc<Mutex<State>>,
     platform: Sender<FromAgent>,
 }
 
+#[derive(Default)]
+struct State {
+    is_running: bool,
+    /// How many programs are measuring.
+    measuring: usize,
+}
+
 impl Phases {
-    pub fn start(platform: Sender<FromAgent>) -> Result<Self> {
+    pub fn listen(platform: Sender<FromAgent>) -> Result<Self> {
         // If the user's machine is itself a target, its socket shows through the overlay.
         let _ = fs::remove_file(PHASE_SOCKET);
         let listener = UnixListener::bind(PHASE_SOCKET).context(PHASE_SOCKET)?;
         fs::set_permissions(PHASE_SOCKET, Permissions::from_mode(0o666))?;
-        let phases = Self { measuring: Arc::default(), platform };
-        phases.update(|_| Some(0))?;
+        let phases = Self { state: Arc::default(), platform };
         let server = phases.clone();
         thread::spawn(move || {
             for program in listener.incoming().flatten() {
@@ -39,24 +44,28 @@ impl Phases {
         Ok(phases)
     }
 
+    pub fn begin(&self) -> io::Result<()> {
+        self.update(|state| state.is_running = true)
+    }
+
     pub fn finish(&self) -> io::Result<()> {
-        self.update(|_| None)
+        self.update(|state| state.is_running = false)
     }
 
     fn attend(&self, mut program: UnixStream) -> io::Result<()> {
-        self.update(|count| Some(count? + 1))?;
+        self.update(|state| state.measuring += 1)?;
         // The program waits for this byte, so that our work is no part of what it measures.
         let _ = program.write_all(b"\n").and_then(|()| io::copy(&mut program, &mut io::sink()));
-        self.update(|count| Some(count? - 1))
+        self.update(|state| state.measuring -= 1)
     }
 
-    fn update(&self, change: impl Fn(Option<usize>) -> Option<usize>) -> io::Result<()> {
-        let mut measuring = self.measuring.lock().unwrap_or_else(PoisonError::into_inner);
-        *measuring = change(*measuring);
-        self.platform.send(&FromAgent::Stage(match *measuring {
-            None => Stage::Over,
-            Some(0) => Stage::Running,
-            Some(_) => Stage::Measuring,
+    fn update(&self, change: impl Fn(&mut State)) -> io::Result<()> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut state);
+        self.platform.send(&FromAgent::Stage(match *state {
+            State { is_running: false, .. } => Stage::Over,
+            State { measuring: 0, .. } => Stage::Running,
+            _ => Stage::Measuring,
         }))
     }
 }

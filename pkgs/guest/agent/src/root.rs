@@ -25,6 +25,7 @@ const KEPT_GUEST: &str = "/kept/guest";
 const KEPT_MODULES: &str = "/kept/modules";
 
 pub struct Root {
+    pub files: Files,
     machine: Mounted,
     /// The overlay's upper layer, which has all that the target has written over the user's files.
     /// With a kernel that has no overlayfs there is none, and only `/run` and `/tmp` are writable.
@@ -132,7 +133,7 @@ impl Root {
         mount_move(".", "/")?;
         rustix::process::chroot(".")?;
         env::set_current_dir(cwd).with_context(|| format!("cannot enter {cwd:?}"))?;
-        Ok(Self { machine, upper, lasting })
+        Ok(Self { files, machine, upper, lasting })
     }
 
     /// Returns where the overlay keeps what has been written at `path`, if there is an overlay.

@@ -2,5 +2,6 @@
 
 mod metrics;
 pub mod monitor;
+pub mod reboot;
 mod sandbox;
 pub mod units;

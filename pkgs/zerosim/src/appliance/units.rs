@@ -13,11 +13,11 @@ use tracing::info;
 use zerosim_platform::swap;
 use zerosim_runner::declared::Declared;
 use zerosim_runner::result_dir::{ResultDir, recover};
-use zerosim_runner::run;
+use zerosim_runner::{checkpoint, run};
 use zerosim_sys::appliance::{self, RESULTS_DIR, SETTINGS_FILE, STARTED_DIR};
 use zerosim_sys::tool::call;
 
-use super::sandbox;
+use super::{reboot, sandbox};
 
 /// Why a declared target cannot be started.
 #[derive(Debug, thiserror::Error)]
@@ -49,18 +49,24 @@ pub fn run_declared(name: &str) -> Result<u8> {
         std::env::set_current_dir(directory)
             .map_err(|error| StartError::NoDirectory(directory.clone(), error))?;
     }
-    let spec = target.to_spec(name)?;
+    let mut spec = target.to_spec(name)?;
     if !sandbox::is_current(&unit(name), &spec) {
         return Err(StartError::SandboxOutdated.into());
     }
     for share in &spec.share {
         access(share, Access::WRITE_OK).map_err(|e| StartError::Share(share.clone(), e.into()))?;
     }
+    match reboot::resume(name, target)? {
+        Some(resumed) => spec = resumed,
+        None => checkpoint::adopt(&mut spec, "".as_ref())?,
+    }
     let out = Path::new(RESULTS_DIR).join(name).join(ResultDir::new_name(None));
-    run::run_declared(&spec, target, &out, || {
+    let status = run::run_declared(&spec, target, &out, || {
         let _ = fs::write(Path::new(STARTED_DIR).join(name), "");
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
-    })
+    });
+    reboot::forget(name);
+    status
 }
 
 /// Finishes the results of declared targets that died, as far as this user can write to them.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use zerosim_model::sweep::{FORMAT, Plan};
+use zerosim_model::sweep::{FORMAT, FORMAT_WITH_SETUP, Plan};
 use zerosim_runner::digester::Digester;
 use zerosim_runner::preflight::{self, PreflightError};
 use zerosim_sys::files::{self, BadFile, Readers};
@@ -89,8 +89,8 @@ fn read(args: &SweepArgs, install: &Install) -> Result<(Plan, String)> {
     let file = SweepFile::parse(&text)?;
     let path = args.file.canonicalize()?;
     ensure!(path.to_str().is_some(), "its path is not in UTF-8");
-    let mut plan =
-        Plan { format: FORMAT, file: path, round: 1, retries: file.retries, ..Plan::default() };
+    let format = if file.setup.is_some() { FORMAT_WITH_SETUP } else { FORMAT };
+    let mut plan = Plan { format, file: path, round: 1, retries: file.retries, ..Plan::default() };
     std::env::set_current_dir(plan.folder())?;
 
     let (machine, here) = (Machine::probe()?, Path::new(""));

@@ -9,19 +9,21 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use zerosim_model::digests::Digests;
 use zerosim_model::result::kernel_events::KernelEvent;
 use zerosim_model::result::{CONSOLE_LOG, Outcome, RESULT_JSON};
 use zerosim_model::settings::Engine;
 use zerosim_model::spec::{self, EngineChoice, RunSpec, keys};
-use zerosim_model::sweep::{ATTEMPTS, Cell, Plan};
+use zerosim_model::sweep::{ATTEMPTS, Cell, Plan, Setup};
 use zerosim_model::text::tame;
 use zerosim_runner::digester::{self, Digester};
-use zerosim_runner::preflight;
 use zerosim_runner::result_dir::recover;
+use zerosim_runner::{checkpoint, preflight};
 use zerosim_sys::files;
 use zerosim_sys::install::Install;
 use zerosim_sys::shutdown::Shutdown;
 
+use super::setup;
 use crate::logging;
 
 /// What a sweep needs of a `result.json`.
@@ -137,7 +139,7 @@ impl<'a> Runner<'a> {
     /// tried again.
     pub fn complete(&self, cell: &Cell, retrying: impl Fn(&str)) -> Result<Brief> {
         let result = self.dir.join(&cell.name);
-        let _lock = self.lock(cell)?;
+        let _lock = self.lock(&cell.name)?;
         loop {
             self.wait_for_orphan(&result)?;
             if let Some(brief) = answer(self.dir, cell) {
@@ -159,8 +161,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    fn lock(&self, cell: &Cell) -> Result<File> {
-        let path = self.dir.join(ATTEMPTS).join(format!(".{}.lock", cell.name));
+    fn lock(&self, name: &str) -> Result<File> {
+        let path = self.dir.join(ATTEMPTS).join(format!(".{name}.lock"));
         let lock = fs::create_dir_all(self.dir.join(ATTEMPTS)).and_then(|()| File::create(&path));
         let lock = lock.with_context(|| format!("cannot create {}", path.display()))?;
         ensure!(self.shutdown.wait_until(|| files::try_lock(&lock)), "interrupted");
@@ -196,37 +198,81 @@ impl<'a> Runner<'a> {
         Ok(count("failed"))
     }
 
-    fn check_unchanged(&self, cell: &Cell, args: &RunSpec) -> Result<()> {
-        let folder = self.plan.folder();
-        let kernel = preflight::kernel(args, self.install, folder)?;
-        let now = Digester::new(self.install, folder).of(args, &kernel)?;
-        match digester::changed(
-            &now,
-            &cell.digests.clone().unwrap_or_default(),
-            args,
-            self.is_elsewhere,
-        ) {
+    /// Parses a run's arguments, and checks that its files are those of the sweep's start.
+    fn check_unchanged(&self, args: &[String], digests: Option<&Digests>) -> Result<RunSpec> {
+        let (folder, mut spec) = (self.plan.folder(), keys::parse(args)?);
+        checkpoint::adopt(&mut spec, folder)?;
+        let kernel = preflight::kernel(&spec, self.install, folder)?;
+        let now = Digester::new(self.install, folder).of(&spec, &kernel)?;
+        let then = digests.cloned().unwrap_or_default();
+        match digester::changed(&now, &then, &spec, self.is_elsewhere) {
             Some(what) => {
                 bail!("{} has changed since the sweep was started; start it again", tame(&what))
             }
-            None => Ok(()),
+            None => Ok(spec),
         }
     }
 
-    fn run(&self, cell: &Cell, result: &Path) -> Result<()> {
-        let args = keys::parse(&cell.args)?;
-        self.check_unchanged(cell, &args)?;
-        let mut complaint = tempfile::tempfile_in(self.dir.join(ATTEMPTS))?;
-        let mut command = Command::new(zerosim_sys::install::program()?);
-        command.args(["run", "--quiet", "--out"]).arg(result).env_remove(logging::VARIABLE);
-        let engine = engine_question(&args).and_then(|question| self.engines.get(&question));
-        let mut options = cell.args.iter().take_while(|arg| *arg != "--");
+    /// Returns `args` with the engine that earlier cells ran on, if `spec` leaves that open.
+    fn on_same_engine(&self, args: &[String], spec: &RunSpec) -> Vec<String> {
+        let engine = engine_question(spec).and_then(|question| self.engines.get(&question));
+        let mut options = args.iter().take_while(|arg| *arg != "--");
         let auto = options.position(|option| option.starts_with("--engine="));
-        let mut words = cell.args.clone();
+        let mut words = args.to_vec();
         if let Some(engine) = engine {
             words.splice(auto.map_or(0..0, |at| at..at + 1), [format!("--engine={engine}")]);
         }
-        command.args(words);
+        words
+    }
+
+    fn run(&self, cell: &Cell, result: &Path) -> Result<()> {
+        let spec = self.check_unchanged(&cell.args, cell.digests.as_ref())?;
+        let words = match &cell.setup {
+            Some(setup) => setup::starting_from(&self.prepare(setup)?, &cell.args),
+            None => self.on_same_engine(&cell.args, &spec),
+        };
+        self.start(&words, result)
+    }
+
+    /// Returns the checkpoint of a setup, which is run first if there is none. One that has failed
+    /// is not run again until the sweep is.
+    fn prepare(&self, setup: &Setup) -> Result<PathBuf> {
+        let (path, name) =
+            (setup::checkpoint(self.dir, setup), format!("setup-{}", setup.identity()));
+        let _lock = self.lock(&name)?;
+        let mut attempts = 1..=self.plan.retries + 1;
+        while !path.exists() {
+            let attempt =
+                attempts.next().context("the simulator failed in each try of the setup")?;
+            let shown = Path::new(ATTEMPTS).join(format!("{name}.{}.{attempt}", self.plan.round));
+            let result = self.dir.join(&shown);
+            self.wait_for_orphan(&result)?;
+            if !result.exists() && !path.exists() {
+                let spec = self.check_unchanged(&setup.args, setup.digests.as_ref())?;
+                let save = format!("--save={}", path.display());
+                self.start(
+                    &[vec![save], self.on_same_engine(&setup.args, &spec)].concat(),
+                    &result,
+                )?;
+            }
+            ensure!(!self.shutdown.is_asked(), "interrupted");
+            if let Some(Brief { outcome, message, .. }) = brief(&result) {
+                let is_over = !matches!(
+                    outcome,
+                    Outcome::Ok | Outcome::SimulatorError | Outcome::Interrupted
+                );
+                let why = tame(&message.unwrap_or("its command failed".into()));
+                ensure!(!is_over, "the setup has no checkpoint: {why} ({})", shown.display());
+            }
+        }
+        Ok(path)
+    }
+
+    fn start(&self, args: &[String], result: &Path) -> Result<()> {
+        let mut complaint = tempfile::tempfile_in(self.dir.join(ATTEMPTS))?;
+        let mut command = Command::new(zerosim_sys::install::program()?);
+        command.args(["run", "--quiet", "--out"]).arg(result).env_remove(logging::VARIABLE);
+        command.args(args);
         command.current_dir(self.plan.folder()).stdin(Stdio::null()).stdout(Stdio::null());
         let status = self.shutdown.run(command.stderr(complaint.try_clone()?));
         status.with_context(|| format!("cannot run in {}", self.plan.folder().display()))?;

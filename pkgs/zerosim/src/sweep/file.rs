@@ -17,12 +17,14 @@ pub const MAX_RUNS: u32 = 10_000;
 const MAX_TEXT: u64 = 64 * MIB;
 const MAX_RETRIES: u32 = 100;
 
-const OWN_KEYS: [&str; 4] = ["repeats", "retries", "matrix", "arms"];
+const OWN_KEYS: [&str; 5] = ["repeats", "retries", "setup", "matrix", "arms"];
 
 #[derive(Debug, PartialEq)]
 pub struct SweepFile {
     pub repeats: u32,
     pub retries: u32,
+    /// The command that prepares each machine, as the value of `command` would be.
+    pub setup: Option<Setting>,
     pub common: Vec<Setting>,
     pub axes: Vec<Axis>,
 }
@@ -60,11 +62,16 @@ impl SweepFile {
     pub fn parse(text: &str) -> Result<Self> {
         let root = toml_file::parse(text, "arms", &OWN_KEYS)?;
         let reader = Reader::new(text);
-        let mut file = Self { repeats: 1, retries: 2, common: Vec::new(), axes: Vec::new() };
+        let mut file =
+            Self { repeats: 1, retries: 2, setup: None, common: Vec::new(), axes: Vec::new() };
         for (key, line, value) in reader.entries(root.get_ref())? {
             match key.as_str() {
                 "repeats" => file.repeats = reader.count(&key, value, 1, MAX_RUNS)?,
                 "retries" => file.retries = reader.count(&key, value, 0, MAX_RETRIES)?,
+                "setup" => {
+                    let command = reader.setting("command", line, value, &[])?;
+                    file.setup = Some(Setting { key, ..command });
+                }
                 "matrix" => {
                     for (key, line, value) in reader.entries(reader.table(&key, value)?)? {
                         file.axes.push(reader.axis(key, line, value)?);
@@ -92,7 +99,8 @@ impl SweepFile {
             let each = choices.iter().map(|one| bytes(&one.settings) + one.label.len() as u128);
             each.sum::<u128>() * runs / choices.len() as u128
         };
-        let total = bytes(&self.common) * runs + self.axes.iter().map(of_axis).sum::<u128>();
+        let common = bytes(&self.common) + bytes(self.setup.as_slice());
+        let total = common * runs + self.axes.iter().map(of_axis).sum::<u128>();
         ensure!(
             total <= MAX_TEXT.into(),
             "the options of its {runs} runs come to {}, and a sweep's have at most {}; \

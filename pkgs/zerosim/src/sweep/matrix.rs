@@ -8,11 +8,12 @@ use zerosim_model::digests::Digests;
 use zerosim_model::limits;
 use zerosim_model::spec::RunSpec;
 use zerosim_model::spec::keys::{parse, parse_alone};
-use zerosim_model::sweep::{ARM, Cell, Labels};
-use zerosim_runner::{digester, kernel, preflight};
+use zerosim_model::sweep::{ARM, Cell, Labels, Setup};
+use zerosim_runner::{checkpoint, digester, kernel, preflight};
 use zerosim_shared::suggest;
 
 use super::file::{Axis, Choice, Setting, SweepFile};
+use super::setup;
 
 /// The axes that say what is being measured. Cells that differ only in other axes are the arms of a
 /// comparison.
@@ -50,10 +51,12 @@ pub fn cells(file: &SweepFile, check: Check) -> Result<Vec<Cell>> {
     let mut round = Vec::new();
     for variant in variants(file) {
         let (args, digests) = variant.check(check).with_context(|| variant.place())?;
+        let setup = file.setup.as_ref().map(|command| variant.setup(command, &args, check));
         round.push(Cell {
+            setup: setup.transpose().with_context(|| variant.place())?,
             labels: variant.labels.clone(),
             args: variant.args(),
-            kernel_digest: args.kernel.map(|path| kernels[&path].clone()),
+            kernel_digest: args.kernel.and_then(|path| kernels.get(&path).cloned()),
             digests,
             ..Cell::default()
         });
@@ -97,13 +100,26 @@ impl<'a> Variant<'a> {
     }
 
     fn check(&self, check: Check) -> Result<(RunSpec, Option<Digests>)> {
-        let args = parse(&self.args())?;
-        if args.command.is_empty() && args.workload.is_none() {
+        let mut args = parse(&self.args())?;
+        checkpoint::adopt(&mut args, "".as_ref())?;
+        if args.command.is_empty() && args.workload.is_none() && args.from.is_none() {
             bail!("there is nothing to run; give a workload or a command");
         }
         limits::check_target_anywhere(args.memory.0)?;
         preflight::check_anywhere(&args)?;
         check(&args).map(|digests| (args, digests))
+    }
+
+    /// The run that prepares the machine of `run`, which is this variant's.
+    fn setup(&self, command: &Setting, run: &RunSpec, check: Check) -> Result<Setup> {
+        ensure!(!run.ground_truth, "the ground truth cannot start from a setup's checkpoint");
+        let args = setup::arguments(&self.args(), run, &command.args);
+        let mut spec = parse(&args)?;
+        checkpoint::adopt(&mut spec, "".as_ref())?;
+        // It is never made here, so it only makes the checks those of a run that saves.
+        spec.save = Some(Path::new("/nonexistent").join("checkpoint"));
+        preflight::check_anywhere(&spec)?;
+        Ok(Setup { digests: check(&spec)?, args })
     }
 
     /// Lists all the variant's settings with their lines, for an error. Any of them, or several

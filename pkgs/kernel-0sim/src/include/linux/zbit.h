@@ -23,6 +23,7 @@ enum zbit_verdict {
 DECLARE_STATIC_KEY_FALSE(zbit_used);
 
 int zbit_prctl(unsigned long window_bytes);
+int zbit_open(unsigned long pidfd);
 int zbit_execve(struct mm_struct *mm);
 void zbit_mm_exit(struct mm_struct *mm);
 void zbit_note_fault(struct mm_struct *mm, unsigned long addr,
@@ -37,6 +38,7 @@ struct folio *__zbit_take_spare(struct vm_area_struct *vma);
 int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 		  unsigned long end, int type);
 int __zbit_release(struct vm_area_struct *vma, unsigned long start, unsigned long end);
+int __zbit_prepare_zap(struct vm_area_struct *vma, unsigned long start, unsigned long end);
 void __zbit_zap(struct mm_struct *mm, unsigned long start, unsigned long end);
 vm_fault_t __zbit_fault(struct vm_area_struct *vma, unsigned long addr);
 vm_fault_t zbit_marker_fault(struct vm_fault *vmf);
@@ -102,6 +104,12 @@ static inline vm_fault_t zbit_fault(struct vm_area_struct *vma, unsigned long ad
 	return vma_is_zbit(vma) ? __zbit_fault(vma, addr) : 0;
 }
 
+static inline int zbit_prepare_zap(struct vm_area_struct *vma, unsigned long start,
+				   unsigned long end)
+{
+	return vma_is_zbit(vma) ? __zbit_prepare_zap(vma, start, end) : 0;
+}
+
 static inline void zbit_zap(struct vm_area_struct *vma, unsigned long start,
 			    unsigned long end)
 {
@@ -133,6 +141,17 @@ static inline void zbit_handle_notify_resume(void)
 static inline int zbit_prctl(unsigned long window_bytes)
 {
 	return -EINVAL;
+}
+
+static inline int zbit_open(unsigned long pidfd)
+{
+	return -EINVAL;
+}
+
+static inline int zbit_prepare_zap(struct vm_area_struct *vma, unsigned long start,
+				   unsigned long end)
+{
+	return 0;
 }
 
 static inline int zbit_execve(struct mm_struct *mm)

@@ -46,6 +46,7 @@ static struct zbit *zbit_alloc(unsigned long window)
 	INIT_LIST_HEAD(&zbit->evicted);
 	xa_init_flags(&zbit->folds, XA_FLAGS_ACCOUNT);
 	xa_init_flags(&zbit->records, XA_FLAGS_ACCOUNT);
+	mutex_init(&zbit->import_lock);
 	spin_lock_init(&zbit->spares_lock);
 	INIT_LIST_HEAD(&zbit->spares);
 	return zbit;
@@ -102,6 +103,8 @@ void zbit_mm_exit(struct mm_struct *mm)
 	xa_destroy(&zbit->folds);
 	xa_destroy(&zbit->records);
 	kvfree(zbit->workspace);
+	if (zbit->supplier)
+		zbit_hang_up(zbit->supplier);
 	zbit_free_extents(&zbit->evicted);
 	zbit_free_extents(&zbit->fifo);
 	xa_destroy(&zbit->extents);

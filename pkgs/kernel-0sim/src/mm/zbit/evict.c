@@ -338,7 +338,7 @@ static bool zbit_extent_in_use(struct mm_struct *mm, struct zbit_extent *extent)
 	       mmu_notifier_clear_young(mm, addr, addr + PMD_SIZE);
 }
 
-/* Bring @mm, the caller's own address space, back inside its window. */
+/* Bring @mm, of which the caller is a user, back inside its window. */
 void zbit_evict(struct mm_struct *mm)
 {
 	struct zbit *zbit = READ_ONCE(mm->zbit);

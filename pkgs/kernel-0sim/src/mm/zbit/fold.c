@@ -60,12 +60,12 @@ static const struct zbit_fold *zbit_read_fold(void *entry)
 {
 	static const struct zbit_fold empty;
 
-	return entry == ZBIT_BARE_FOLD ? &empty : entry;
+	return xa_is_value(entry) ? &empty : entry;
 }
 
 static void zbit_free_fold(void *entry)
 {
-	if (entry != ZBIT_BARE_FOLD)
+	if (!xa_is_value(entry))
 		kfree(entry);
 }
 
@@ -309,7 +309,7 @@ int __zbit_unfold(struct vm_area_struct *vma, unsigned long start,
 
 	xa_for_each_range(folds, index, fold, start >> PMD_SHIFT, last) {
 		if ((type == ZBIT_ANY_SWAP || zbit_fold_uses(folds, index, type)) &&
-		    zbit_unfold_extent(mm, index))
+		    (zbit_import_extent(vma, index << PMD_SHIFT) || zbit_unfold_extent(mm, index)))
 			return -ENOMEM;
 		cond_resched();
 	}
@@ -352,9 +352,20 @@ static void zbit_zap_extent(struct mm_struct *mm, unsigned long addr, unsigned i
 	if (!fold)
 		return;
 
-	has_swap = fold != ZBIT_BARE_FOLD && zbit_zap_swap(mm, fold, pte_index(addr), nr);
+	/* See zbit_prepare_zap(). */
+	VM_WARN_ON_ONCE(fold == ZBIT_AWAITED_FOLD && nr != PTRS_PER_PTE);
+
+	has_swap = !xa_is_value(fold) && zbit_zap_swap(mm, fold, pte_index(addr), nr);
 	if (!zbit_forget_pages(mm, addr, nr) && !has_swap)
 		zbit_free_fold(__xa_erase(folds, addr >> PMD_SHIFT));
+}
+
+/* Only a whole extent can be zapped while it is awaited, so get those at a range's ends. */
+int __zbit_prepare_zap(struct vm_area_struct *vma, unsigned long start, unsigned long end)
+{
+	int err = IS_ALIGNED(start, PMD_SIZE) ? 0 : zbit_import_extent(vma, start);
+
+	return err || IS_ALIGNED(end, PMD_SIZE) ? err : zbit_import_extent(vma, end);
 }
 
 /**

@@ -16,9 +16,9 @@
  * says which PTEs had markers, and a page leaves under the lock of the folds.
  * The xa_lock of zbit->records nests inside both.
  *
- * Only a huge page becomes a record, and a table goes back to being a huge page
- * only under the mmap and VMA write locks. So whoever has seen a marker under
- * either read lock can find no other record at that address than the marker's.
+ * Only a huge page or an awaited extent becomes a record, and a table goes back
+ * to being either only under the mmap and VMA write locks. So whoever has seen a
+ * marker under either read lock can find no other record there than the marker's.
  *
  * A record is found by its address, and is unknown outside zbit memory. So
  * whatever moves a VMA or changes its attributes restores the range first.
@@ -40,7 +40,9 @@ static size_t zbit_record_size(unsigned int len)
 	return kmalloc_size_roundup(struct_size_t(struct zbit_record, bytes, len));
 }
 
-static struct zbit_record *zbit_alloc_record(const u8 *bytes, unsigned int len)
+/* A record of @pages from bytes that are well-formed, or NULL if there is no room. */
+struct zbit_record *zbit_alloc_record(const u8 *bytes, unsigned int len,
+				      const unsigned long *pages)
 {
 	size_t size = zbit_record_size(len);
 	struct zbit_record *record;
@@ -55,8 +57,40 @@ static struct zbit_record *zbit_alloc_record(const u8 *bytes, unsigned int len)
 	}
 	refcount_set(&record->ref, 1);
 	record->len = len;
+	bitmap_copy(record->pages, pages, PTRS_PER_PTE);
 	memcpy(record->bytes, bytes, len);
 	return record;
+}
+
+/* Encode a huge page with these pages of @data. NULL if it is irregular, or there is no room. */
+struct zbit_record *zbit_make_record(struct zbit *zbit, struct folio *folio,
+				     const unsigned long *data)
+{
+	struct zbit_record *record;
+	struct record_workspace *ws;
+	unsigned int len;
+	bool avx2;
+
+	if (!READ_ONCE(make_records) || !zswap_has_room())
+		return NULL;
+
+	ws = xchg(&zbit->workspace, NULL) ?: kvmalloc(sizeof(*ws), ZBIT_GFP);
+	if (!ws)
+		return NULL;
+
+	avx2 = zbit_avx2_begin();
+	len = record_encode(folio_address(folio), data, ws, avx2);
+	zbit_avx2_end(avx2);
+
+	record = len ? zbit_alloc_record(ws->record, len, data) : NULL;
+	kvfree(xchg(&zbit->workspace, ws));
+	return record;
+}
+
+/* @record has been put in zbit->records. */
+void zbit_count_record(struct zbit *zbit, const struct zbit_record *record)
+{
+	atomic_long_add(zbit_record_size(record->len), &zbit->record_bytes);
 }
 
 /**
@@ -73,34 +107,20 @@ static struct zbit_record *zbit_alloc_record(const u8 *bytes, unsigned int len)
 bool zbit_add_record(struct zbit *zbit, unsigned long addr, struct folio *folio,
 		     const unsigned long *data)
 {
-	struct zbit_record *record;
-	struct record_workspace *ws;
-	unsigned int len;
-	bool avx2;
+	struct zbit_record *record = zbit_make_record(zbit, folio, data);
+	int err;
 
-	if (!READ_ONCE(make_records) || !zswap_has_room())
-		return false;
-
-	ws = xchg(&zbit->workspace, NULL) ?: kvmalloc(sizeof(*ws), ZBIT_GFP);
-	if (!ws)
-		return false;
-
-	avx2 = zbit_avx2_begin();
-	len = record_encode(folio_address(folio), data, ws, avx2);
-	zbit_avx2_end(avx2);
-
-	record = len ? zbit_alloc_record(ws->record, len) : NULL;
-	kvfree(xchg(&zbit->workspace, ws));
 	if (!record)
 		return false;
 
-	bitmap_copy(record->pages, data, PTRS_PER_PTE);
-	if (xa_insert(&zbit->records, addr >> PMD_SHIFT, record, ZBIT_GFP)) {
+	xa_lock(&zbit->records);
+	err = __xa_insert(&zbit->records, addr >> PMD_SHIFT, record, ZBIT_GFP);
+	if (err)
 		zbit_put_record(record);
-		return false;
-	}
-	atomic_long_add(zbit_record_size(len), &zbit->record_bytes);
-	return true;
+	else
+		zbit_count_record(zbit, record);
+	xa_unlock(&zbit->records);
+	return !err;
 }
 
 /* What killing @mm would free, beyond its pages and page tables. */
@@ -108,7 +128,7 @@ unsigned long zbit_record_pages(struct mm_struct *mm)
 {
 	if (!mm_is_zbit(mm))
 		return 0;
-	return max(atomic_long_read(&mm->zbit->record_bytes), 0L) >> PAGE_SHIFT;
+	return atomic_long_read(&mm->zbit->record_bytes) >> PAGE_SHIFT;
 }
 
 /**
@@ -172,16 +192,17 @@ bool zbit_forget_pages(struct mm_struct *mm, unsigned long addr, unsigned int nr
 }
 
 /**
- * zbit_read_record() - decode some pages of a record
- * @record: the record
+ * zbit_decode() - decode some pages of a record
+ * @bytes: the record's bytes
+ * @len: their length
  * @pages: where to put each of @nr pages, or NULL for one that is not wanted
  * @first: the number of the first of them in the extent
  * @nr: how many
  *
- * Return: 0, -ENOMEM, or -EINVAL if the record has been damaged.
+ * Return: 0, -ENOMEM, or -EINVAL if the bytes are malformed.
  */
-int zbit_read_record(const struct zbit_record *record, u64 *const *pages,
-		     unsigned int first, unsigned int nr)
+int zbit_decode(const u8 *bytes, unsigned int len, u64 *const *pages,
+		unsigned int first, unsigned int nr)
 {
 	u8 *scratch = kmalloc(RECORD_BLOCK_SIZE, GFP_KERNEL);
 	bool avx2;
@@ -191,10 +212,8 @@ int zbit_read_record(const struct zbit_record *record, u64 *const *pages,
 		return -ENOMEM;
 
 	avx2 = nr > 1 && zbit_avx2_begin();
-	err = record_decode(record->bytes, record->len, pages, first, nr, scratch, avx2);
+	err = record_decode(bytes, len, pages, first, nr, scratch, avx2);
 	zbit_avx2_end(avx2);
 	kfree(scratch);
-
-	WARN_ONCE(err, "zbit: a record is damaged\n");
 	return err;
 }

@@ -30,6 +30,9 @@
  * A number is the next n bytes, little-endian and signed, shifted left by z
  * bytes. An n of 15 repeats the last number. Arithmetic wraps.
  *
+ * Records are handed to user space, which stores them, so the format must not
+ * change.
+ *
  * Nothing here locks, sleeps, allocates or keeps state. This file is also built
  * in user space, for testing.
  */

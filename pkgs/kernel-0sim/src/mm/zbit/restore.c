@@ -29,9 +29,34 @@
 static bool follow_sweeps __read_mostly = true;
 module_param(follow_sweeps, bool, 0644);
 
-static void zbit_map_page(struct vm_area_struct *vma, unsigned long addr, pte_t *ptep,
-			  struct folio *folio)
+/* A charged page for @addr, by its kernel address, or NULL. It is not cleared. */
+u64 *zbit_new_page(struct vm_area_struct *vma, unsigned long addr)
 {
+	struct folio *folio = vma_alloc_folio(GFP_HIGHUSER_MOVABLE, 0, vma, addr, false);
+
+	if (!folio)
+		return NULL;
+	if (mem_cgroup_charge(folio, vma->vm_mm, GFP_KERNEL)) {
+		folio_put(folio);
+		return NULL;
+	}
+	return folio_address(folio);
+}
+
+/* Free an array of such pages, and those of them that are not NULL. */
+void zbit_free_pages(u64 **pages, unsigned int nr)
+{
+	while (nr--) {
+		if (pages[nr])
+			folio_put(virt_to_folio(pages[nr]));
+	}
+	kfree(pages);
+}
+
+/* Map such a page, once it has been filled. */
+void zbit_map_page(struct vm_area_struct *vma, unsigned long addr, pte_t *ptep, u64 *page)
+{
+	struct folio *folio = virt_to_folio(page);
 	pte_t pte = pte_mksoft_dirty(pte_mkdirty(mk_pte(&folio->page, vma->vm_page_prot)));
 
 	/* Its barrier makes the contents visible before the PTE. */
@@ -58,7 +83,7 @@ static unsigned int zbit_map_pages(struct vm_area_struct *vma, pmd_t *pmd, unsig
 		if (!pages[i] || !pte_is_recorded(ptep_get(ptes + i)))
 			continue;
 
-		zbit_map_page(vma, addr + i * PAGE_SIZE, ptes + i, virt_to_folio(pages[i]));
+		zbit_map_page(vma, addr + i * PAGE_SIZE, ptes + i, pages[i]);
 		pages[i] = NULL;
 		nr_mapped++;
 	}
@@ -99,27 +124,18 @@ int zbit_restore_pages(struct vm_area_struct *vma, pmd_t *pmd, unsigned long add
 		goto put_record;
 
 	for (i = 0; i < nr; i++) {
-		struct folio *folio;
-
 		if (!test_bit(pte_index(addr) + i, recorded))
 			continue;
 
-		folio = vma_alloc_folio(GFP_HIGHUSER_MOVABLE, 0, vma, addr + i * PAGE_SIZE, false);
-		if (!folio)
-			goto free_pages;
-		pages[i] = folio_address(folio);
-		if (mem_cgroup_charge(folio, vma->vm_mm, GFP_KERNEL))
+		pages[i] = zbit_new_page(vma, addr + i * PAGE_SIZE);
+		if (!pages[i])
 			goto free_pages;
 	}
 
-	ret = zbit_read_record(record, pages, pte_index(addr), nr) ?:
+	ret = zbit_decode(record->bytes, record->len, pages, pte_index(addr), nr) ?:
 	      zbit_map_pages(vma, pmd, addr, pages, nr);
 free_pages:
-	for (i = 0; i < nr; i++) {
-		if (pages[i])
-			folio_put(virt_to_folio(pages[i]));
-	}
-	kfree(pages);
+	zbit_free_pages(pages, nr);
 put_record:
 	zbit_put_record(record);
 	return ret;
@@ -224,7 +240,7 @@ static struct folio *zbit_decode_huge(struct vm_area_struct *vma, unsigned long 
 	for_each_set_bit(i, recorded, PTRS_PER_PTE)
 		pages[i] = folio_address(folio) + i * PAGE_SIZE;
 	if (mem_cgroup_charge(folio, vma->vm_mm, gfp) ||
-	    zbit_read_record(record, pages, 0, PTRS_PER_PTE)) {
+	    zbit_decode(record->bytes, record->len, pages, 0, PTRS_PER_PTE)) {
 		folio_put(folio);
 		return NULL;
 	}
@@ -313,6 +329,10 @@ out:
 vm_fault_t __zbit_fault(struct vm_area_struct *vma, unsigned long addr)
 {
 	struct zbit *zbit = vma->vm_mm->zbit;
+	int err = zbit_import_extent(vma, addr);
+
+	if (err)
+		return vmf_error(err);
 
 	if (xa_load(&zbit->folds, addr >> PMD_SHIFT) == ZBIT_BARE_FOLD &&
 	    READ_ONCE(follow_sweeps) && zbit_follow_sweep(zbit, addr) &&

@@ -3,6 +3,7 @@
 #define _MM_ZBIT_H
 
 #include <linux/list.h>
+#include <linux/mutex.h>
 #include <linux/refcount.h>
 #include <linux/swap.h>
 #include <linux/swapops.h>
@@ -17,7 +18,11 @@
 /* Stands for a fold with no swap entries, whose table had only markers. */
 #define ZBIT_BARE_FOLD	xa_mk_value(0)
 
+/* Stands for an extent that has yet to come from the supplier. See import.c. */
+#define ZBIT_AWAITED_FOLD	xa_mk_value(1)
+
 struct record_workspace;
+struct zbit_file;
 
 /**
  * struct zbit - what zbit keeps for an address space
@@ -34,6 +39,8 @@ struct record_workspace;
  * @workspace: for the next task that encodes one, or NULL
  * @sweeps: where each sweep has last been, as address >> PMD_SHIFT. See restore.c.
  * @last_sweep: which of them is the newest
+ * @supplier: set at most once, before any extent is awaited. See file.c.
+ * @import_lock: held while one is asked for and put in place
  * @to_promote: the last address of an extent, or 0. See promote.c.
  * @spares_lock: protects @nr_spares and @spares
  * @nr_spares: the length of @spares
@@ -56,6 +63,8 @@ struct zbit {
 	struct record_workspace *workspace;
 	unsigned long sweeps[ZBIT_SWEEPS];
 	unsigned int last_sweep;
+	struct zbit_file *supplier;
+	struct mutex import_lock;
 	unsigned long to_promote;
 	spinlock_t spares_lock;
 	unsigned int nr_spares;
@@ -124,19 +133,41 @@ extern bool zbit_batch_flush;
 void zbit_free_extents(struct list_head *extents);
 unsigned int zbit_count_fill(struct zbit *zbit, unsigned long index);
 
+/* export.c */
+int zbit_export(struct mm_struct *mm, struct zbit_transfer *t);
+
+/* file.c */
+void zbit_hang_up(struct zbit_file *f);
+struct zbit_piece *zbit_ask_supplier(struct zbit *zbit, unsigned long addr);
+struct vm_area_struct *zbit_vma_of_range(struct mm_struct *mm, unsigned long addr,
+					 unsigned long end);
+
 /* fold.c */
 void zbit_fold_extents(struct mm_struct *mm, struct list_head *extents);
 
+/* import.c */
+int zbit_attach(struct mm_struct *mm, unsigned long addr, unsigned long end);
+int zbit_check_piece(const struct zbit_piece *piece, size_t len);
+int zbit_import_extent(struct vm_area_struct *vma, unsigned long addr);
+
 /* record.c */
+struct zbit_record *zbit_alloc_record(const u8 *bytes, unsigned int len,
+				      const unsigned long *pages);
+struct zbit_record *zbit_make_record(struct zbit *zbit, struct folio *folio,
+				     const unsigned long *data);
+void zbit_count_record(struct zbit *zbit, const struct zbit_record *record);
 bool zbit_add_record(struct zbit *zbit, unsigned long addr, struct folio *folio,
 		     const unsigned long *data);
 struct zbit_record *zbit_get_record(struct zbit *zbit, unsigned long addr,
 				    unsigned long *pages);
 void zbit_put_record(struct zbit_record *record);
-int zbit_read_record(const struct zbit_record *record, u64 *const *pages,
-		     unsigned int first, unsigned int nr);
+int zbit_decode(const u8 *bytes, unsigned int len, u64 *const *pages,
+		unsigned int first, unsigned int nr);
 
 /* restore.c */
+u64 *zbit_new_page(struct vm_area_struct *vma, unsigned long addr);
+void zbit_map_page(struct vm_area_struct *vma, unsigned long addr, pte_t *ptep, u64 *page);
+void zbit_free_pages(u64 **pages, unsigned int nr);
 int zbit_restore_pages(struct vm_area_struct *vma, pmd_t *pmd, unsigned long addr,
 		       unsigned int nr);
 void zbit_start_sweep(struct zbit *zbit, unsigned long addr);

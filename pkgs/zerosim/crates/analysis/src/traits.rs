@@ -12,7 +12,7 @@ use zerosim_shared::size::Size;
 
 const MAX_CHARS: usize = 160;
 /// The options that are not traits, since they do not change what a run measures.
-const IGNORED_OPTIONS: [&str; 5] = ["out", "name", "quiet", "detach", "fail-if"];
+const IGNORED_OPTIONS: [&str; 6] = ["out", "save", "name", "quiet", "detach", "fail-if"];
 const NOTED_OPTIONS: [&str; 3] = ["timeout", "platform", "tty"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +99,7 @@ pub fn of(record: &Value) -> Traits {
         add(name, role, Some(show(value)).filter(|_| !IGNORED_OPTIONS.contains(&&**name)));
     }
     add("kernel-path", Role::Noted, known("/provenance/kernel_image"));
+    add("checkpoint-path", Role::Noted, known("/from/path"));
     add("directory", Role::Noted, known("/provenance/cwd"));
     add("platform-ram", Role::Noted, size("/platform/memory_bytes"));
     add("platform-kernel", Role::Found("platform-kernel"), known("/platform/kernel"));
@@ -117,12 +118,15 @@ pub fn of(record: &Value) -> Traits {
         add("kernel-digest", Role::Found("kernel"), brief(Some(&digests.kernel)));
         add("modules-digest", Role::Found("kernel"), brief(digests.modules.as_ref()));
         add("program-digest", Role::Found("program"), brief(digests.program.as_ref()));
+        add("checkpoint", Role::Found("checkpoint"), brief(digests.checkpoint.as_ref()));
         add("inputs-digest", Role::Found("inputs"), brief(Some(&inputs)));
         for (name, digest) in digests.inputs.iter().take(50) {
             add(&format!("digest of {name}"), Role::Noted, brief(Some(digest)));
         }
     }
     // These replace the options of the same names with the values that the run really had.
+    let start = if field("/from").is_some() { "a checkpoint" } else { "a boot" };
+    add("from", Role::Asked, Some(start.into()));
     add("command", Role::Asked, command);
     add("workload", Role::Asked, Some(text("/workload").unwrap_or_default()));
     add("memory", Role::Asked, field("/target/memory_bytes").and_then(Value::as_u64).map(memory));

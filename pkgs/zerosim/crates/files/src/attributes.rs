@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use libc::stat64;
 use rustix::fs::Stat;
 use rustix::process::{getegid, geteuid};
+use serde::{Deserialize, Serialize};
 
 use crate::nodes::Inode;
 use crate::timeline::{SECOND, Time, Timeline};
@@ -12,7 +13,7 @@ use crate::timeline::{SECOND, Time, Timeline};
 /// The bits of an inode number that are left as they are. A number for its device goes above them.
 const INODE_BITS: u32 = 48;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub uid: u32,
     pub gid: u32,
@@ -32,8 +33,8 @@ pub struct Presenter {
     /// Whom the user's own files are shown to belong to.
     user_shown: Owner,
     /// The files that the target has given to another of its users. On disk they stay the user's.
-    given: HashMap<Inode, Owner>,
-    devices: HashMap<u64, u64>,
+    pub given: HashMap<Inode, Owner>,
+    pub devices: HashMap<u64, u64>,
 }
 
 impl Presenter {

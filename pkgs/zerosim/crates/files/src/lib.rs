@@ -11,6 +11,7 @@ mod attributes;
 mod changes;
 mod fuse;
 mod nodes;
+mod saved;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -20,6 +21,7 @@ mod writes;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
@@ -32,6 +34,7 @@ use zerosim_sys::sync::lock;
 pub use self::attributes::Owner;
 use self::attributes::Presenter;
 use self::fuse::Fuse;
+pub use self::saved::Saved;
 use self::tree::{Access, Tree};
 
 pub struct Server {
@@ -90,6 +93,35 @@ impl Server {
     /// Lists what has changed on the machine, among the files that the target has looked at.
     pub fn changes(&self) -> Vec<Change> {
         lock(&self.trees[0].0).changes()
+    }
+
+    /// Returns the server's state, and the files that the target has open but has deleted.
+    pub fn save(&self) -> io::Result<(Saved, Vec<File>)> {
+        let mut nameless = Vec::new();
+        let trees = self.trees.iter().map(|(tree, _)| lock(tree).save(&mut nameless));
+        let trees = trees.collect::<io::Result<_>>()?;
+        let Presenter { timeline, devices, given, .. } = &*lock(&self.presenter);
+        let (timeline, devices, given) = (timeline.paused(), devices.clone(), given.clone());
+        Ok((Saved { trees, timeline, devices, given }, nameless))
+    }
+
+    /// Takes the place of a saved server, which had as many trees. `nameless` has a copy of each of
+    /// its deleted files.
+    pub fn restore(&mut self, saved: Saved, nameless: &[File]) -> io::Result<()> {
+        let Saved { trees, timeline, devices, given } = saved;
+        if trees.len() != self.trees.len() {
+            return Err(io::Error::other("the saved target had other shares"));
+        }
+        let mut presenter = lock(&self.presenter);
+        (presenter.timeline, presenter.devices) = (timeline, devices);
+        drop(presenter);
+        let mut pairs = self.trees.iter().zip(trees);
+        pairs.try_for_each(|((tree, _), saved)| lock(tree).restore(saved, &given, nameless))
+    }
+
+    /// The files of a tree that a restored target cannot do without.
+    pub fn paths_in_use(&self, tree: u8) -> Vec<PathBuf> {
+        lock(&self.trees[usize::from(tree)].0).paths_in_use()
     }
 
     /// How much the target has written to all the trees.

@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat};
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 pub type Id = u64;
 pub const ROOT: Id = 1;
@@ -54,7 +55,7 @@ pub enum Key {
     Place(Place),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Inode {
     device: u64,
     number: u64,
@@ -82,6 +83,22 @@ pub struct Node {
     lookups: u64,
 }
 
+impl Node {
+    /// A node that no lookup gives yet.
+    pub fn new(place: Option<Place>, stat: Stat, missing: HashSet<Name>, lookups: u64) -> Self {
+        Self { place, stat, missing, key: None, lookups }
+    }
+
+    pub fn lookups(&self) -> u64 {
+        self.lookups
+    }
+
+    /// Whether a lookup can still give it.
+    pub fn is_current(&self) -> bool {
+        self.key.is_some()
+    }
+}
+
 pub struct Nodes {
     root: OwnedFd,
     nodes: HashMap<Id, Node>,
@@ -92,7 +109,7 @@ pub struct Nodes {
 impl Nodes {
     pub fn new(root: OwnedFd) -> io::Result<Self> {
         let stat = fstat(&root)?;
-        let node = Node { place: None, stat, missing: HashSet::new(), key: None, lookups: 1 };
+        let node = Node::new(None, stat, HashSet::new(), 1);
         Ok(Self { root, nodes: [(ROOT, node)].into(), by_key: HashMap::new(), last_id: ROOT })
     }
 
@@ -106,6 +123,28 @@ impl Nodes {
 
     pub fn find(&self, key: &Key) -> Option<Id> {
         self.by_key.get(key).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Id, &Node)> {
+        self.nodes.iter().map(|(&id, node)| (id, node))
+    }
+
+    pub fn last_id(&self) -> Id {
+        self.last_id
+    }
+
+    /// Adds a node that an earlier server has made, along with others up to `last_id`.
+    pub fn put_back(&mut self, id: Id, node: Node, last_id: Id) {
+        self.nodes.insert(id, node);
+        self.last_id = self.last_id.max(id).max(last_id).min(Id::MAX / 2);
+    }
+
+    /// Has lookups of `key` give a node that was put back, unless they give another.
+    pub fn make_current(&mut self, id: Id, key: Key) -> io::Result<()> {
+        if *self.by_key.entry(key.clone()).or_insert(id) == id {
+            self.get_mut(id)?.key = Some(key);
+        }
+        Ok(())
     }
 
     /// Lists the nodes that a lookup can still give, each after its parent.

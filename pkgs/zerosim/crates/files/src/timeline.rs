@@ -8,6 +8,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
+use serde::{Deserialize, Serialize};
+
 /// Nanoseconds since 1970.
 pub type Time = i128;
 
@@ -18,13 +20,14 @@ const MAX_MOMENTS: usize = 1 << 20;
 /// A target's clock that gains this much between two requests has skipped idle time.
 const SKIP: Time = SECOND / 1000;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Moment {
     user: Time,
     target: Time,
 }
 
-#[derive(Default)]
+/// Checkpoints store this, so its fields cannot change.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Timeline {
     /// Both times rise from each moment to the next. Between two, they are taken to rise evenly.
     past: Vec<Moment>,
@@ -54,6 +57,15 @@ impl Timeline {
         if self.past.last().is_some_and(|last| self.now.user - last.user > SECOND) {
             self.add(self.now);
         }
+    }
+
+    /// A copy for a server that goes on after a pause, in which the target's clock stands still.
+    pub fn paused(&self) -> Self {
+        let mut copy = self.clone();
+        if !copy.past.is_empty() {
+            copy.add(copy.now);
+        }
+        copy
     }
 
     fn add(&mut self, moment: Moment) {

@@ -12,6 +12,9 @@ pub struct Digests {
     pub kernel: String,
     pub modules: Option<String>,
     pub program: Option<String>,
+    /// The id of the checkpoint that the run started from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
     /// The digests of input files, keyed by their names in the options, the command or a script.
     pub inputs: BTreeMap<String, String>,
 }

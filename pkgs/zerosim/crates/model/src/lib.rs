@@ -4,6 +4,7 @@
 //! `settings`. A run and its platform then talk over the `protocol`, and the run leaves a `result`.
 
 pub mod budget;
+pub mod checkpoint;
 pub mod clock;
 pub mod digests;
 pub mod limits;

@@ -1,10 +1,13 @@
 //! The messages between a run and its session on the platform. Both are of the same build.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use zerosim_shared::agent::{Exit, FromAgent, JobId, ToAgent, ToJob};
 
 use crate::budget::{Gauge, Standing};
+use crate::checkpoint::Part;
 use crate::clock::{Calibration, Reading};
 use crate::settings::{Swap, Target};
 use crate::slow::memory::Charged;
@@ -12,10 +15,12 @@ use crate::swap::Summary;
 
 #[derive(Serialize, Deserialize)]
 pub enum Control {
-    /// Starts a target. This and the next four are the possible answers to [`Event::Ready`].
+    /// Starts a target. This and the next five are the possible answers to [`Event::Ready`].
     Run(Box<Target>),
     /// A piece of a file that the target boots from. All of them come before `Run`.
     Load(BootFile, #[serde(with = "serde_bytes")] Vec<u8>),
+    /// The extents of the next chunk of a checkpoint's memory. All of them come before `Run`.
+    Chunk(Vec<Range<u64>>),
     /// Grows the platform's swap, after its disk has been enlarged.
     Grow(Swap),
     /// Measures what exits leak on this platform.
@@ -27,24 +32,28 @@ pub enum Control {
     Gdb(#[serde(with = "serde_bytes")] Vec<u8>),
     /// Presses this magic SysRq key on the target's console.
     Sysrq(u8),
-    /// The answer to [`Event::Files`] or [`Event::Disk`]: what was read, or an `errno`.
+    /// The answer to an [`Asker`]'s request: what was read, or an `errno`.
     Answer(Asker, Result<ByteBuf, i32>),
     /// The run has dealt with this many more bytes of events. See [`MAX_BACKLOG`].
     Taken(usize),
     Space(Space),
     Resume,
+    /// Saves the target, as [`Event::Saving`]. It then stands still until `GoOn`.
+    Save,
+    GoOn,
     Stop,
 }
 
 /// The most bytes of events that a session sends before the run has dealt with them. It does not
-/// count [`Event::Files`] and [`Event::Disk`], so a target keeps its files while nobody reads its
-/// output.
+/// count the requests of an [`Asker`], so a target keeps its files while nobody reads its output.
 pub const MAX_BACKLOG: usize = 4 << 20;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum BootFile {
     Kernel,
     Initramfs,
+    /// The state of a saved target's devices.
+    Devices,
 }
 
 /// Who waits for an answer from the user's machine. Each has one request on its way at most.
@@ -52,6 +61,7 @@ pub enum BootFile {
 pub enum Asker {
     Files,
     Disk,
+    Memory,
 }
 
 /// A request to the scratch disk.
@@ -88,6 +98,9 @@ pub enum Event {
     /// A request of the target's to the server of the user's files, which the platform only carries.
     Files(#[serde(with = "serde_bytes")] Vec<u8>),
     Disk(DiskRequest),
+    /// A restored target needs the chunk of its checkpoint's memory that has this number.
+    Memory(u32),
+    Saving(Part),
     Sample(Sample),
     Calibrated(Calibration),
     Ended(Ending),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use zerosim_sys::cores::Cores;
 use zerosim_sys::cpus::Cpus;
 
+use crate::checkpoint::Hardware;
 use crate::slow::disk::SlowDisk;
 use crate::slow::memory::SlowMemory;
 
@@ -117,6 +118,8 @@ pub struct Target {
     /// Whether the guest runs directly on the `exact` engine, with no platform under it.
     pub ground_truth: bool,
     pub stall: Option<Duration>,
+    /// The hardware that it was saved on, if it comes from a checkpoint.
+    pub restored: Option<Hardware>,
 }
 
 impl Target {

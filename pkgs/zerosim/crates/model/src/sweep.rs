@@ -12,6 +12,8 @@ use zerosim_sys::files::{self, Readers};
 use crate::digests::{self, Digests};
 
 pub const FORMAT: u32 = 1;
+/// The format of a plan whose cells have a setup. An older release would run them without it.
+pub const FORMAT_WITH_SETUP: u32 = 2;
 pub const SWEEP_JSON: &str = "sweep.json";
 /// The folder that holds the attempts that gave no answer, and the cells' locks.
 pub const ATTEMPTS: &str = "attempts";
@@ -55,6 +57,23 @@ pub struct Cell {
     /// The digests of the cell's files when the sweep was started.
     #[serde(default)]
     pub digests: Option<Digests>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Setup>,
+}
+
+/// The run that makes the checkpoint which a cell starts from. Cells with the same machine share it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub args: Vec<String>,
+    pub digests: Option<Digests>,
+}
+
+impl Setup {
+    /// A hash of all that the checkpoint depends on.
+    pub fn identity(&self) -> String {
+        let Self { args, digests } = self.clone();
+        Cell { args, digests, ..Cell::default() }.identity()
+    }
 }
 
 impl Cell {
@@ -66,7 +85,8 @@ impl Cell {
         let options = options.iter().filter(|option| !option.starts_with("--timeout="));
         let args: Vec<_> = options.chain(command).collect();
         let arm = self.labels.iter().find(|(axis, _)| axis == ARM).map(|(_, label)| label);
-        let identity = serde_json::json!([args, self.digests, arm]).to_string();
+        let mut identity = serde_json::json!([args, self.digests, arm]).to_string();
+        identity.extend(self.setup.as_ref().map(Setup::identity));
         format!("{:.10}", digests::of_bytes(identity.as_bytes()))
     }
 
@@ -89,7 +109,11 @@ impl Plan {
         let read = || {
             let file = files::open_plain(&path)?;
             let plan: Self = serde_json::from_reader(BufReader::new(file))?;
-            ensure!(plan.format <= FORMAT, "its format is {}; use a later 0sim", plan.format);
+            ensure!(
+                plan.format <= FORMAT_WITH_SETUP,
+                "its format is {}; use a later 0sim",
+                plan.format
+            );
             for Cell { name, .. } in &plan.cells {
                 ensure!(!name.contains('/') && !name.starts_with('.'), "{name:?} is no cell");
             }

@@ -18,6 +18,8 @@ use zerosim_model::spec::RunSpec;
 use zerosim_shared::size::MIB;
 use zerosim_sys::install::Install;
 
+use crate::checkpoint::Checkpoint;
+
 /// The largest input that is read for its digest. A larger one is identified by its size and
 /// modification time, since reading it could take longer than the run.
 const MAX_READ: u64 = 256 * MIB;
@@ -36,6 +38,7 @@ pub fn changed(new: &Digests, old: &Digests, spec: &RunSpec, is_elsewhere: bool)
     let has_path = spec.command.first().is_some_and(|word| word.as_encoded_bytes().contains(&b'/'));
     let own_kernel = spec.kernel.is_some();
     let parts = [
+        ("the checkpoint", true, new.checkpoint != old.checkpoint),
         ("the kernel", own_kernel, new.kernel != old.kernel),
         ("a module of the kernel", false, new.modules != old.modules),
         ("the program", has_path, new.program != old.program),
@@ -87,7 +90,9 @@ impl Digester {
         let inputs = self.inputs(spec, program.as_deref());
         let digest = |input: Input| Some((input.name, self.digest(&input.real, of_input)?));
         let inputs = inputs.into_iter().filter_map(digest).collect();
+        let checkpoint = spec.from.as_ref().map(|path| Checkpoint::open(&self.folder.join(path)));
         Ok(Digests {
+            checkpoint: checkpoint.transpose()?.map(|checkpoint| checkpoint.id),
             kernel: (self.digest(image, of_file))
                 .with_context(|| format!("cannot read {}", image.display()))?,
             modules: kernel.modules_dir.as_ref().and_then(|folder| self.modules(folder.as_ref())),

@@ -8,6 +8,7 @@
 
 pub mod activity;
 pub mod calibrations;
+pub mod checkpoint;
 mod console;
 pub mod declared;
 pub mod digester;

@@ -20,6 +20,11 @@ pub enum Request {
     /// Attaches a debugger. Once that is granted, the socket carries gdb's remote protocol.
     Gdb,
     Sysrq(u8),
+    /// Saves the target in a new folder, whose path is absolute. With `and_stop`, the run then ends.
+    Checkpoint {
+        path: OsString,
+        and_stop: bool,
+    },
 }
 
 /// A command to run in a target. It gets the environment that the target was started with, and not
@@ -42,6 +47,8 @@ pub enum Reply {
     Declined(String),
     StillPaused(Gauge),
     Kernel(RunningKernel),
+    /// What was asked for has gone wrong, for this reason.
+    Failed(String),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, Mode, OFlags, flock};
+use rustix::fs::{CWD, FlockOperation, Mode, OFlags, RenameFlags, flock, renameat_with};
 use rustix::io::Errno;
 use serde::de::DeserializeOwned;
 use zerosim_shared::size::MIB;
@@ -87,6 +87,16 @@ pub fn open_plain(path: &Path) -> io::Result<File> {
 pub fn replace(path: &Path) -> io::Result<File> {
     let _ = fs::remove_file(path);
     File::create_new(path)
+}
+
+/// Renames a file or folder, and fails if the new name is in use.
+pub fn move_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS does not support `NOREPLACE`, so check first and use a plain rename.
+        Err(Errno::INVAL) if to.symlink_metadata().is_err() => fs::rename(from, to),
+        Err(Errno::INVAL) => Err(io::ErrorKind::AlreadyExists.into()),
+        moved => Ok(moved?),
+    }
 }
 
 /// Flushes a folder to disk, so that the names in it outlast a power cut.

@@ -58,6 +58,11 @@ impl CommandLine {
         line
     }
 
+    pub fn flag(&mut self, name: &str) -> &mut Self {
+        self.0.push(name.into());
+        self
+    }
+
     pub fn option(&mut self, name: &str, value: impl AsRef<OsStr>) -> &mut Self {
         self.0.extend([name.into(), value.as_ref().into()]);
         self

@@ -1,4 +1,4 @@
-//! A small client for QEMU's machine protocol (QMP), enough to plug in a port and resize a disk.
+//! A small client for QEMU's machine protocol (QMP).
 //! The existing client libraries cannot pass a file descriptor.
 
 use std::io::{BufRead, BufReader, IoSlice};

@@ -58,6 +58,7 @@ void kvm_vtime_detach(struct kvm *kvm);
 bool kvm_vtime_vm_supported(struct kvm *kvm);
 u32 kvm_vtime_tsc_khz(struct kvm *kvm);
 u64 kvm_vtime_read(struct kvm *kvm);
+u64 kvm_vtime_lag_if_stopped(struct kvm_vcpu *vcpu);
 u64 kvm_vtime_device_ns(struct kvm *kvm);
 
 void kvm_vtime_timer_init(struct kvm_vtime_timer *timer, struct kvm *kvm,

@@ -64,6 +64,9 @@ pub struct Record {
     pub slow_memory: Option<SlowMemoryRecord>,
     pub slow_disk: Option<SlowDiskRecord>,
     pub kept_files: Option<KeptFiles>,
+    /// The checkpoint that the target came from, and the one that it was saved to.
+    pub from: Option<CheckpointRecord>,
+    pub saved: Option<CheckpointRecord>,
     pub warnings: Vec<String>,
     pub spec: StoredSpec,
     pub digests: Digests,
@@ -95,6 +98,12 @@ pub struct PlatformRecord {
     pub zswap_pool: String,
     pub zswap_compressor: String,
     pub swap_devices: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct CheckpointRecord {
+    pub path: String,
+    pub id: String,
 }
 
 #[derive(Default, Serialize)]

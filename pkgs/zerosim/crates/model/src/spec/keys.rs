@@ -3,14 +3,15 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Arg, ArgAction, Args, Command, CommandFactory, Parser, ValueHint};
+use clap::{Arg, ArgAction, Args, Command, CommandFactory, FromArgMatches, ValueHint};
 use zerosim_shared::suggest;
 use zerosim_sys::toml_file;
 
 use super::{PlatformSpec, RunSpec};
 
 /// The options that no file may set, because whatever starts a run from a file decides them.
-const NOT_FOR_FILES: [&str; 7] = ["detach", "dry-run", "name", "out", "quiet", "stall", "tty"];
+const NOT_FOR_FILES: [&str; 8] =
+    ["detach", "dry-run", "name", "out", "quiet", "save", "stall", "tty"];
 
 /// A kind of file that describes runs.
 #[derive(Clone, Copy)]
@@ -111,7 +112,10 @@ impl Key {
 }
 
 fn try_parse(args: &[String]) -> Result<RunSpec, clap::Error> {
-    RunSpec::try_parse_from(["run".to_owned()].iter().chain(args))
+    let matches = RunSpec::command().try_get_matches_from(["run".to_owned()].iter().chain(args))?;
+    let mut spec = RunSpec::from_arg_matches(&matches)?;
+    spec.note_given(&matches);
+    Ok(spec)
 }
 
 /// Parses the arguments of a single key. Returns `None` if its value is good, but it requires

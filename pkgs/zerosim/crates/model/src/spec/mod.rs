@@ -14,7 +14,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::parser::ValueSource;
+use clap::{ArgMatches, CommandFactory, Parser};
 use serde::Serialize;
 use zerosim_shared::monitor::Monitor;
 use zerosim_shared::size::Size;
@@ -95,6 +96,14 @@ pub struct RunSpec {
     #[arg(long, value_name = "LIST", allow_hyphen_values = true, value_delimiter = ',')]
     #[serde(serialize_with = "as_typed")]
     pub cpu_features: Vec<CpuFeature>,
+    /// Start from this checkpoint, whose machine it then has, instead of booting
+    #[arg(long, value_name = "DIR", conflicts_with = "ground_truth")]
+    #[serde(serialize_with = "as_typed")]
+    pub from: Option<PathBuf>,
+    /// If the command ends with 0, save the target as a checkpoint in this new folder
+    #[arg(long, value_name = "DIR", conflicts_with = "ground_truth")]
+    #[serde(serialize_with = "as_typed")]
+    pub save: Option<PathBuf>,
     /// Run a workload, such as touch, memcached, redis or boot, instead of a command
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]", conflicts_with = "command")]
     #[arg(value_parser = workload)]
@@ -173,9 +182,22 @@ pub struct RunSpec {
     #[command(flatten)]
     #[serde(flatten)]
     pub policies: PolicySpec,
+    /// The names of the options that were given, and not left to their defaults.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub given: Vec<String>,
 }
 
 impl RunSpec {
+    /// Fills in [`Self::given`], from the matches that this was made of.
+    pub fn note_given(&mut self, matches: &ArgMatches) {
+        let command = Self::command();
+        let given = command.get_arguments().filter(|option| {
+            matches.value_source(option.get_id().as_str()) == Some(ValueSource::CommandLine)
+        });
+        self.given = given.filter_map(|option| option.get_long()).map(Into::into).collect();
+    }
+
     /// Whether the target's reads of the TSC are exits, so that they can be kept in order.
     pub fn orders_reads(&self) -> bool {
         self.clock == Clock::Virtual && self.cpus > 1 && !self.loose_clock

@@ -21,5 +21,6 @@ fn emulated_cpu(address_bits: u32) -> String {
     format!("max,phys-bits={address_bits},la57=off,erms=off,fsrm=off")
 }
 
-/// q35 without the devices that only cost boot time.
-const MACHINE: &str = "q35,smm=off,hpet=off,sata=off,smbus=off,i8042=off,vmport=off";
+const MACHINE: &str = "q35";
+/// Leaves out the devices that only cost boot time.
+const FEW_DEVICES: &str = "smm=off,hpet=off,sata=off,smbus=off,i8042=off,vmport=off";

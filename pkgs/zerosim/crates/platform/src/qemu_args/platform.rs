@@ -6,7 +6,7 @@ use zerosim_model::settings::{Engine, Platform, Swap};
 use zerosim_sys::install::{Install, InstallError};
 use zerosim_sys::qemu::CommandLine;
 
-use super::{ICOUNT, MACHINE, OUTER_SUBNET, emulated_cpu};
+use super::{FEW_DEVICES, ICOUNT, MACHINE, OUTER_SUBNET, emulated_cpu};
 
 /// The descriptor of the session's socket, or for a lasting platform of the socket that QMP listens
 /// on.
@@ -46,7 +46,7 @@ pub fn command_line(
         "if=virtio,id={DISK_ID},format=raw,cache=unsafe,discard=unmap,werror=report,\
          file=/dev/fd/{DISK_FD}"
     );
-    qemu.option("-machine", MACHINE)
+    qemu.option("-machine", format!("{MACHINE},{FEW_DEVICES}"))
         .option("-m", format!("{}B", platform.memory))
         .option("-smp", (platform.cpus + u32::from(shuns_first_cpu(platform))).to_string())
         .option("-kernel", install.platform_kernel()?)

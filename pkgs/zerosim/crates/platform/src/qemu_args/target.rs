@@ -7,7 +7,7 @@ use zerosim_shared::agent::{self, QUIET_LOGLEVEL};
 use zerosim_shared::files;
 use zerosim_sys::qemu::CommandLine;
 
-use super::{ICOUNT, MACHINE, emulated_cpu, numa};
+use super::{FEW_DEVICES, ICOUNT, MACHINE, emulated_cpu, numa};
 
 pub const PORT_FD: RawFd = 100;
 pub const CONSOLE_FD: RawFd = 101;
@@ -16,6 +16,9 @@ pub const GDB_FD: RawFd = 103;
 pub const DISK_FD: RawFd = 104;
 pub const FILES_FD: RawFd = 105;
 pub const KERNEL_FD: RawFd = 106;
+/// The file to which QEMU saves its devices, and from which it restores them.
+pub const DEVICES_FD: RawFd = 107;
+pub const MONITOR_FD: RawFd = 108;
 
 /// What makes QEMU send a break on the console, after which Linux takes a byte for a SysRq key.
 pub const BREAK: &[u8] = b"\x01b";
@@ -67,7 +70,8 @@ pub fn command_line(target: &Target) -> CommandLine {
     if numa::is_only_for_size(target) {
         params += " numa=off";
     }
-    let machine = format!("{MACHINE},pit={pit}");
+    let version = target.restored.as_ref().map_or(MACHINE, |saved| &saved.machine);
+    let machine = format!("{},{FEW_DEVICES},pit={pit}", version.replace(',', ",,"));
     if target.cpus > XAPIC_CPUS {
         qemu.option("-machine", machine + ",kernel-irqchip=split")
             .option("-device", "intel-iommu,intremap=on,eim=on");
@@ -75,10 +79,20 @@ pub fn command_line(target: &Target) -> CommandLine {
         qemu.option("-machine", machine);
     }
     numa::add(&mut qemu, target);
+    if target.restored.is_some() {
+        // Saved devices have neither the header nor the trailer of a whole migration.
+        qemu.option("-global", "migration.send-configuration=off")
+            .option("-machine", "suppress-vmdesc=on")
+            .option("-incoming", "defer")
+            .flag("-S");
+    } else {
+        qemu.option("-kernel", format!("/dev/fd/{KERNEL_FD}"))
+            .option("-initrd", format!("/dev/fd/{INITRAMFS_FD}"))
+            .option("-append", format!("{params} {}", target.append).trim_end());
+    }
     qemu.option("-cpu", [&[cpu], &target.cpu_features[..]].concat().join(","))
-        .option("-kernel", format!("/dev/fd/{KERNEL_FD}"))
-        .option("-initrd", format!("/dev/fd/{INITRAMFS_FD}"))
-        .option("-append", format!("{params} {}", target.append).trim_end())
+        .option("-chardev", format!("socket,id=monitor,fd={MONITOR_FD}"))
+        .option("-mon", "chardev=monitor,mode=control")
         .option("-chardev", format!("socket,id=console,fd={CONSOLE_FD},mux=on"))
         .option("-serial", "chardev:console")
         .listener("debugger", GDB_FD)

@@ -2,7 +2,7 @@
 //!
 //! Events, such as the command's output, may wait for as long as the user does not read them. The
 //! run therefore says how many it has dealt with, and they wait here instead of in the link. The
-//! target's requests for files and for its disk always go at once.
+//! target's requests for files, for its disk and for a checkpoint's memory always go at once.
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
@@ -21,7 +21,7 @@ pub struct Link {
     backlog: Mutex<Option<usize>>,
     has_room: Condvar,
     /// Where the answers for each [`Asker`] go.
-    lines: Mutex<[Option<mpsc::Sender<Answer>>; 2]>,
+    lines: Mutex<[Option<mpsc::Sender<Answer>>; 3]>,
 }
 
 impl Link {

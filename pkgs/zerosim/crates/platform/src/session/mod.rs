@@ -3,6 +3,7 @@
 
 mod bitmaps;
 mod boot_files;
+mod checkpoint;
 mod debugger;
 mod disk;
 mod footprint;
@@ -26,13 +27,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use zerosim_model::protocol::{Asker, Control, Ending, Event};
+use zerosim_model::checkpoint::Hardware;
+use zerosim_model::protocol::{Asker, BootFile, Control, Ending, Event};
 use zerosim_model::settings::{Clock, Target};
+use zerosim_shared::agent::ToAgent;
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::scheduling::{self, Waking};
 use zerosim_sys::{confine, qemu};
 
 use self::boot_files::BootFiles;
+use self::checkpoint::save::{Cue, Saver};
+use self::checkpoint::{Machine, restore};
 use self::debugger::Debugger;
 use self::guard_client::GuardClient;
 use self::link::Link;
@@ -40,7 +45,9 @@ use self::relay::Step;
 use self::sampler::Sampler;
 use self::stall::Stall;
 use crate::clock::{TargetClock, leak};
-use crate::qemu_args::target::{CONSOLE_FD, DISK_FD, FILES_FD, GDB_FD, PORT_FD, command_line};
+use crate::qemu_args::target::{
+    CONSOLE_FD, DISK_FD, FILES_FD, GDB_FD, MONITOR_FD, PORT_FD, command_line,
+};
 use crate::{slow, swap};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
@@ -60,9 +67,11 @@ pub fn serve(
     };
     events.send(&Event::Ready(sampler::facts()?))?;
     let boot_files = BootFiles::new()?;
+    let mut index = restore::Index::default();
     let request = loop {
         match channel::receive(&mut input)? {
             Control::Load(file, piece) => boot_files.append(file, &piece)?,
+            Control::Chunk(extents) => index.add_chunk(extents),
             request => break request,
         }
     };
@@ -70,7 +79,12 @@ pub fn serve(
         Control::Run(target) => match Session::launch(&target, boot_files, link) {
             // Taking down a large target is slow, so the session is dropped only after its end is
             // sent.
-            Ok(mut session) => end(session.watch(input, &events)),
+            Ok(mut session) => {
+                if let Some(saved) = target.restored {
+                    session.restore(saved, index);
+                }
+                end(session.watch(input, &events))
+            }
             Err(error) => end(Err(error)),
         },
         Control::Grow(to) => {
@@ -87,6 +101,7 @@ pub fn serve(
 
 struct Session {
     qemu: Child,
+    machine: Arc<Machine>,
     agent: UnixStream,
     console: UnixStream,
     debugger: Debugger,
@@ -96,6 +111,8 @@ struct Session {
     stall: Stall,
     boot_files: BootFiles,
     link: Arc<Link>,
+    reporter: mpsc::Sender<News>,
+    news: mpsc::Receiver<News>,
 }
 
 /// What the threads of a session tell its main one.
@@ -133,12 +150,14 @@ impl Session {
         let (agent, agent_end) = UnixStream::pair()?;
         let (console, console_end) = UnixStream::pair()?;
         let (files, files_end) = UnixStream::pair()?;
+        let (monitor, monitor_end) = UnixStream::pair()?;
         let (debugger, stub) = Debugger::new().context("cannot make a socket for gdb")?;
         let mut fds = vec![
             (PORT_FD, agent_end.into()),
             (CONSOLE_FD, console_end.into()),
             (FILES_FD, files_end.into()),
             (GDB_FD, stub.into()),
+            (MONITOR_FD, monitor_end.into()),
         ];
         fds.extend(boot_files.for_qemu()?);
         if let Some(size) = target.scratch_disk {
@@ -160,7 +179,55 @@ impl Session {
         if target.memory >= bitmaps::MIN_TARGET && !target.ground_truth {
             bitmaps::follow(&qemu, target.memory);
         }
-        Ok(Self { qemu, agent, console, debugger, guard, clock, sampler, stall, boot_files, link })
+        let (machine, (reporter, news)) = (Machine::new(&qemu, monitor)?.into(), mpsc::channel());
+        Ok(Self {
+            machine,
+            reporter,
+            news,
+            qemu,
+            agent,
+            console,
+            debugger,
+            guard,
+            clock,
+            sampler,
+            stall,
+            boot_files,
+            link,
+        })
+    }
+
+    /// Starts a thread for that, since it needs the answers that [`Self::watch`] passes on.
+    fn restore(&self, saved: Hardware, index: restore::Index) {
+        let (machine, line) = (self.machine.clone(), self.link.line(Asker::Memory, None));
+        let (failed, failed_later) = (self.on_failure(), self.on_failure());
+        thread::spawn(move || {
+            restore::run(&machine, &saved, (index, line), failed_later).map_err(|error| {
+                // If QEMU is giving up, it says why better than we can.
+                thread::sleep(SAMPLE_INTERVAL);
+                failed(error);
+            })
+        });
+    }
+
+    /// Returns what another thread calls to end the session.
+    fn on_failure(&self) -> impl FnOnce(anyhow::Error) + use<> {
+        let reporter = self.reporter.clone();
+        move |error| drop(reporter.send(News::Ended(Some(Ending::Failed(format!("{error:#}"))))))
+    }
+
+    /// Starts the thread that saves the target whenever it is cued to.
+    fn start_saver(
+        &self,
+        agent: Sender<ToAgent>,
+        events: &Sender<Event>,
+    ) -> Result<mpsc::Sender<Cue>> {
+        let (machine, events, clock) = (self.machine.clone(), events.clone(), self.clock.clone());
+        let devices = self.boot_files.file(BootFile::Devices)?;
+        let saver = Saver { machine, devices, agent, events, clock };
+        let ((cue, cues), failed) = (mpsc::channel(), self.on_failure());
+        thread::spawn(move || saver.serve(&cues).map_err(failed));
+        Ok(cue)
     }
 
     fn watch(
@@ -168,12 +235,13 @@ impl Session {
         mut input: impl Read + Send + 'static,
         events: &Sender<Event>,
     ) -> Result<Ending> {
-        let (reporter, news) = mpsc::channel();
-        let sockets = (self.agent.try_clone()?, self.console.try_clone()?);
+        let (reporter, to_agent) = (self.reporter.clone(), Sender::new(self.agent.try_clone()?));
+        let saver = self.start_saver(to_agent.clone(), events)?;
+        let (sockets, cues) = ((to_agent, self.console.try_clone()?), saver.clone());
         let (guard, link, sender) = (self.guard.clone(), self.link.clone(), reporter.clone());
         let debugger = self.debugger.start(events)?;
         thread::spawn(move || {
-            let ending = relay::controls(&mut input, sockets, &debugger, &guard, &link);
+            let ending = relay::controls(&mut input, sockets, &debugger, &cues, &guard, &link);
             let _ = sender.send(News::Ended(Some(ending)));
             link.close();
             drop((debugger, guard));
@@ -184,7 +252,8 @@ impl Session {
         let clock = self.clock.clone();
         thread::spawn(move || {
             let reached = |step| drop(reporter.send(News::Reached(step)));
-            let ending = relay::agent(agent, &sender, reached, &guard, clock.as_deref());
+            let frozen = |token| drop(saver.send(Cue::Frozen(token)));
+            let ending = relay::agent(agent, &sender, reached, frozen, &guard, clock.as_deref());
             reporter.send(News::Ended(ending))
         });
         let (console, sender) = (self.console.try_clone()?, events.clone());
@@ -193,7 +262,7 @@ impl Session {
         let errors = thread::spawn(|| first_lines(stderr));
 
         let ending = loop {
-            let news = news.recv_timeout(SAMPLE_INTERVAL);
+            let news = self.news.recv_timeout(SAMPLE_INTERVAL);
             match news {
                 Ok(News::Reached(Step::Booted)) => self.boot_files.discard(),
                 Ok(News::Reached(Step::Output)) => {

@@ -12,6 +12,7 @@ use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::scheduling::{self, Waking};
 
+use super::checkpoint::save::Cue;
 use super::guard_client::GuardClient;
 use super::link::{Line, Link};
 use crate::clock::TargetClock;
@@ -26,14 +27,15 @@ const LARGE_REPLY: usize = 16 << 10;
 /// waits for the target, so that a paused one can still be stopped, resumed or debugged.
 pub fn controls(
     mut input: impl Read,
-    (agent, console): (UnixStream, UnixStream),
+    (agent, console): (Sender<ToAgent>, UnixStream),
     debugger: &mpsc::Sender<Vec<u8>>,
+    saver: &mpsc::Sender<Cue>,
     guard: &GuardClient,
     link: &Link,
 ) -> Ending {
     let (to_agent, queue) = mpsc::channel();
     let queued = Arc::new(AtomicUsize::new(0));
-    let (agent, unsent) = (Sender::new(agent), queued.clone());
+    let unsent = queued.clone();
     thread::spawn(move || {
         for message in queue {
             // An agent that is gone is noticed by its reader.
@@ -58,6 +60,8 @@ pub fn controls(
             Ok(Control::Taken(bytes)) => link.taken(bytes),
             Ok(Control::Space(space)) => guard.note_space(space),
             Ok(Control::Resume) => guard.resume(),
+            Ok(Control::Save) => drop(saver.send(Cue::Save)),
+            Ok(Control::GoOn) => drop(saver.send(Cue::GoOn)),
             _ => return Ending::Stopped,
         }
     }
@@ -106,6 +110,7 @@ pub fn agent(
     agent: UnixStream,
     events: &Sender<Event>,
     reached: impl Fn(Step),
+    frozen: impl Fn(u32),
     guard: &GuardClient,
     clock: Option<&TargetClock>,
 ) -> Option<Ending> {
@@ -114,6 +119,10 @@ pub fn agent(
         let message = match channel::receive(&mut agent) {
             Ok(FromAgent::Job(MAIN_JOB, FromJob::Exited(exit))) => {
                 return Some(Ending::Exited(exit));
+            }
+            Ok(FromAgent::Frozen(token)) => {
+                frozen(token);
+                continue;
             }
             Ok(message) => message,
             Err(error) if error.kind() == ErrorKind::InvalidData => {

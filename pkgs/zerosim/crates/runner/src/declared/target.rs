@@ -16,7 +16,7 @@ use crate::preflight;
 
 /// The folders of which a target's unit has private copies, which are deleted when it ends.
 const PRIVATE: [&str; 2] = ["/tmp", "/var/tmp"];
-const OWN_KEYS: [&str; 3] = ["directory", "environment", "autostart"];
+const OWN_KEYS: [&str; 4] = ["directory", "environment", "autostart", "survive-reboot"];
 static KEYS: LazyLock<Keys> = LazyLock::new(|| Keys::of(Place::DeclaredTarget));
 
 /// The settings of a declared target. They are also stored in its registration, which later
@@ -27,6 +27,9 @@ pub struct Target {
     pub directory: Option<PathBuf>,
     pub environment: BTreeMap<String, String>,
     autostart: Option<bool>,
+    /// Whether it is saved when the appliance shuts down, and goes on after that has booted.
+    #[serde(rename = "survive-reboot", skip_serializing_if = "std::ops::Not::not")]
+    pub survives_reboot: bool,
     /// Options of `0sim run`, by their keys.
     #[serde(flatten)]
     options: BTreeMap<String, Value>,
@@ -64,6 +67,7 @@ impl Target {
     fn set_own(&mut self, key: &str, value: &Value) -> Result<()> {
         match key {
             "autostart" => self.autostart = Some(value::flag(value)?),
+            "survive-reboot" => self.survives_reboot = value::flag(value)?,
             "directory" => {
                 let path = value::text(value)?;
                 check_path(&path)?;
@@ -104,7 +108,7 @@ impl Target {
         let mut spec = keys::parse(&args)?;
         spec.name = Some(spec::name(name).map_err(|error| anyhow!(error))?);
         spec.platform.engine = EngineChoice::Host;
-        if spec.command.is_empty() && spec.workload.is_none() {
+        if spec.command.is_empty() && spec.workload.is_none() && spec.from.is_none() {
             spec.command = vec!["sleep".into(), "infinity".into()];
         }
         Ok(spec)

@@ -8,8 +8,10 @@ pub mod sysrq;
 
 use std::io::ErrorKind;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use anyhow::{Result, bail};
+use zerosim_model::text::tame;
 use zerosim_sys::wire;
 
 use crate::registry::{Registered, Runs};
@@ -84,6 +86,15 @@ pub fn stop_all(targets: &[Registered]) -> Result<()> {
         }
     }
     Ok(targets.iter().try_for_each(Registered::wait_for_end)?)
+}
+
+/// Saves a target. With `and_stop` it then ends, even if it could not be saved.
+pub fn checkpoint(name: &str, path: &Path, and_stop: bool) -> Result<()> {
+    let request = Request::Checkpoint { path: std::path::absolute(path)?.into(), and_stop };
+    match ask(&find(Some(name))?, &request)?.0 {
+        Reply::Failed(why) => bail!("{name} was not saved: {}", tame(&why)),
+        _ => Ok(()),
+    }
 }
 
 pub fn resume(name: Option<&str>) -> Result<()> {

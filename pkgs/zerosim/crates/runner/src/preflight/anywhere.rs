@@ -62,6 +62,9 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
             LimitError::TooSmall { what: "a window", asked, least: limits::MIN_WINDOW }.into()
         );
     }
+    if spec.window == Some(Size(0)) && (spec.save.is_some() || spec.from.is_some()) {
+        return Err(SpecError::CheckpointWithoutZbit);
+    }
     if let Some(size) = spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
         let limit =
             Limit::new(spec.memory.0.next_multiple_of(HUGE_PAGE), "the target has no more RAM");

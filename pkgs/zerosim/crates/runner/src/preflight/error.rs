@@ -34,6 +34,8 @@ pub enum SpecError {
     ExtMem(anyhow::Error),
     #[error("slow memory cannot work: a tier is a node itself; leave --nodes out")]
     TierWithNodes,
+    #[error("a checkpoint needs zbit, which --window 0M turns off")]
+    CheckpointWithoutZbit,
 }
 
 /// Why a spec cannot work on this machine.

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use zerosim_model::clock::DEFAULT_DRIFT;
 use zerosim_model::limits::{self, Limit};
@@ -27,6 +28,7 @@ use zerosim_sys::machine::Machine;
 use self::anywhere::append;
 pub use self::anywhere::{check_anywhere, check_options};
 pub use self::error::{PreflightError, SpecError};
+use crate::checkpoint::{Checkpoint, Draft};
 use crate::engine::{self, HUGE_PAGE, TARGET_PER_SWAP};
 use crate::kernel::{self, Devices};
 use crate::lasting::Lasting;
@@ -39,8 +41,10 @@ pub struct Settings {
     pub setup: Setup,
     pub job: Job,
     pub warnings: Vec<String>,
+    pub from: Option<Arc<Checkpoint>>,
 }
 
+/// A spec with `--from` must have been through [`crate::checkpoint::adopt`].
 pub fn check(
     spec: &RunSpec,
     machine: &Machine,
@@ -70,6 +74,10 @@ pub fn check(
     let window = spec.window.map_or(platform.memory / 5, |size| size.0);
     let limit = Limit::new(platform.memory, "it is part of the platform's RAM");
     limit.check_size("a window", window, 0)?;
+
+    spec.save.as_deref().map_or(Ok(()), Draft::check)?;
+    let from = spec.from.as_deref().map(Checkpoint::open).transpose()?.map(Arc::new);
+    from.iter().try_for_each(|from| from.check(&platform, machine))?;
 
     let (slow_memory, notes) = slow::memory(spec, platform.engine)?;
     let tier = slow_memory.as_ref().and_then(|slow| slow.tier.as_ref());
@@ -107,6 +115,7 @@ pub fn check(
         window,
         ground_truth: spec.ground_truth,
         stall: spec.stall,
+        restored: from.as_ref().map(|from| from.manifest.hardware.clone()),
     };
     let warnings = [warnings(spec, machine, &platform), notes].concat();
     let setup = Setup {
@@ -120,15 +129,23 @@ pub fn check(
         umask: files::umask(),
         time_of_day: Default::default(),
         is_unprivileged: !rustix::process::geteuid().is_root(),
+        parks: spec.save.is_some(),
     };
     tracing::debug!(?target, ?platform, "checked the run");
-    let (agent, job) = (install.agent()?, job::of(spec, &target)?);
-    Ok(Settings { warnings, agent, setup, job, target, platform })
+    let (agent, mut job) = (install.agent()?, job::of(spec, &target)?);
+    let is_running = from.as_ref().is_some_and(|from| from.manifest.is_running);
+    if is_running && spec.command.is_empty() && spec.workload.is_none() {
+        job.argv.clear();
+    }
+    Ok(Settings { warnings, agent, setup, job, target, platform, from })
 }
 
-/// Inspects the kernel that `spec` names, or else the stock one. A relative path starts from
+/// Inspects the kernel that `spec` names or restores, or else the stock one. A relative path starts from
 /// `folder`.
 pub fn kernel(spec: &RunSpec, install: &Install, folder: &Path) -> Result<Kernel, PreflightError> {
+    if let Some(from) = &spec.from {
+        return Ok(Checkpoint::open(&folder.join(from))?.kernel());
+    }
     let path = spec.kernel.clone().map_or_else(|| install.stock_kernel(), Ok)?;
     let devices = Devices { disk: spec.scratch_disk.is_some(), network: spec.network };
     kernel::inspect(&folder.join(&path), &install.guest()?, devices)

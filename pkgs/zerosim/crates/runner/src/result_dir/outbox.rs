@@ -5,12 +5,9 @@
 //! the run ends, the entries move up into the result directory, unless their names are taken.
 
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::io::Errno;
 use zerosim_model::settings::OUTBOX;
 use zerosim_shared::agent::RESULT_DIR;
 use zerosim_sys::files;
@@ -30,14 +27,6 @@ fn is_our_link(entry: &fs::DirEntry) -> bool {
             .is_ok_and(|to| to == Path::new(OUTBOX).join(entry.file_name()))
 }
 
-fn move_unless_taken(from: &Path, to: &Path) -> io::Result<()> {
-    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
-        // NFS does not support `NOREPLACE`, so check first and use a plain rename.
-        Err(Errno::INVAL) if to.symlink_metadata().is_err() => fs::rename(from, to),
-        moved => Ok(moved?),
-    }
-}
-
 /// Links each entry of the outbox into the result directory. A file that the user has put in the
 /// result directory is moved to the outbox, for the target to see, unless `is_ours` claims its
 /// name.
@@ -52,7 +41,7 @@ pub fn mirror(result: &Path, is_ours: impl Fn(&str) -> bool) {
         if is_our_link(&entry) && inside.symlink_metadata().is_err() {
             let _ = fs::remove_file(entry.path());
         } else if is_users && entry.file_type().is_ok_and(|kind| kind.is_file()) {
-            let _ = move_unless_taken(&entry.path(), &inside);
+            let _ = files::move_unless_taken(&entry.path(), &inside);
         }
     }
     for name in entries(&outbox).take(MAX_LINKS).map(|entry| entry.file_name()) {
@@ -91,7 +80,7 @@ pub fn unpack(result: &Path) -> Option<String> {
     }
     make_links_relative(&outbox, Path::new("."));
     let stays = |entry: &fs::DirEntry| {
-        move_unless_taken(&entry.path(), &result.join(entry.file_name())).is_err()
+        files::move_unless_taken(&entry.path(), &result.join(entry.file_name())).is_err()
     };
     let left: Vec<_> = entries(&files::short_path(&outbox)).filter(stays).collect();
     let _ = fs::remove_dir(result.join(OUTBOX));

@@ -27,6 +27,8 @@ pub enum Input {
     /// A request to resume the target. The answer is the gauge that it is still paused for, if any.
     Resume(mpsc::Sender<Option<Gauge>>),
     Resized,
+    /// The end of `--save`, with the checkpoint's id.
+    Saved(anyhow::Result<String>),
 }
 
 pub struct Events {

@@ -78,7 +78,7 @@ proptest! {
         let (near, far) = UnixStream::pair()?;
         let session = thread::spawn(move || {
             let events = Sender::new(near);
-            let ending = session::relay::agent(agent, &events, drop, &Default::default(), None);
+            let ending = session::relay::agent(agent, &events, drop, drop, &Default::default(), None);
             ending.map(|ending| events.send(&Event::Ended(ending)))
         });
 

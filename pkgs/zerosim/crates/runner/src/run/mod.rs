@@ -12,6 +12,7 @@ mod launch;
 mod progress;
 mod reader;
 mod record;
+mod restore;
 mod shortage;
 mod sorter;
 pub(crate) mod stdio;
@@ -19,6 +20,7 @@ mod storage;
 mod supervise;
 pub(crate) mod verdict;
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::net::UnixListener;
 use std::path::Path;
@@ -34,12 +36,14 @@ use zerosim_sys::machine::Machine;
 use zerosim_sys::{say, terminal};
 
 use self::control_server::ControlServer;
+use self::control_server::save::Savable;
 use self::detach::Side;
 use self::events::Events;
 use self::forward::Forwarder;
 use self::launch::Launcher;
 use self::supervise::Run;
 use crate::activity::Activity;
+use crate::checkpoint::{self, Draft, Origin};
 use crate::digester::Digester;
 use crate::preflight::{self, Settings};
 use crate::registry::{Entry, Registration, Runs};
@@ -58,7 +62,9 @@ pub enum RunError {
     NoPort(u16, io::Error),
 }
 
-pub fn run(spec: &RunSpec) -> Result<u8> {
+pub fn run(mut spec: RunSpec) -> Result<u8> {
+    checkpoint::adopt(&mut spec, "".as_ref())?;
+    let spec = &spec;
     let mut tether = None;
     if spec.detach && !spec.dry_run {
         // SAFETY: nothing has started a thread yet.
@@ -81,6 +87,9 @@ pub fn run(spec: &RunSpec) -> Result<u8> {
     }
     if spec.tty {
         settings.job.terminal = Some(terminal::size().ok_or(RunError::NoTerminal)?);
+    } else if settings.job.argv.is_empty() {
+        let had_one = settings.from.as_ref().is_some_and(|from| from.manifest.origin.has_terminal);
+        settings.job.terminal = terminal::size().filter(|_| had_one && !spec.detach);
     } else if spec.runs_default_shell() {
         settings.job.terminal = terminal::size();
     }
@@ -108,6 +117,9 @@ pub fn run_declared(
 ) -> Result<u8> {
     let (machine, install) = (Machine::probe()?, Install::locate()?);
     let mut settings = preflight::check(spec, &machine, &install)?;
+    if spec.runs_default_shell() && !settings.job.argv.is_empty() {
+        settings.job.argv = vec!["sleep".into(), "infinity".into()];
+    }
     // Both of its streams may be the journal.
     settings.job.merges_output = false;
     let env = &mut settings.job.env;
@@ -135,6 +147,8 @@ fn start(
         Forwarder::bind(forward).map_err(|error| RunError::NoPort(forward.host_port, error))
     };
     let forwarders = spec.forward.iter().map(bind).collect::<Result<Vec<_>, _>>()?;
+    let kernel_image = File::open(&settings.target.kernel.image)?;
+    let draft = spec.save.as_ref().map(|path| Draft::begin(path, &kernel_image)).transpose()?;
     let launcher = Launcher::prepare(spec, settings, install)?;
     // From here on there is a result to finish, whatever signal comes.
     let events = Events::with_signals()?;
@@ -147,6 +161,14 @@ fn start(
     let kernel = RunningKernel { release, image: Some(image), vmlinux, text_address: None };
     let server =
         ControlServer::new(events.sender.clone(), settings.job.clone(), kernel, declared.is_some());
+    if !settings.target.ground_truth && settings.target.window > 0 {
+        let origin = Origin {
+            has_terminal: settings.job.terminal.is_some(),
+            declared: declared.cloned(),
+            ..Origin::new(spec, &settings.target.kernel, &settings.platform)
+        };
+        let _ = server.savable.set(Savable { origin, kernel: kernel_image });
+    }
     let mut registration = Registration::new(entry(spec, settings, &dir.real, declared));
     let is_shared = machine.is_appliance && settings.platform.engine == Engine::Host;
     for listener in list(&mut registration, is_shared, &mut record)? {
@@ -156,7 +178,7 @@ fn start(
     dir.save(&record).context("cannot write result.json")?;
     accepted(&dir)?;
 
-    let run = Run::new(spec, settings, record, &mut registration, server);
+    let run = Run::new(spec, settings, record, &mut registration, server, draft);
     let (record, status) = run.follow(launcher, &events, &dir);
     let saved = dir.finish(&record);
     events.close();
@@ -215,7 +237,9 @@ fn print_command_lines(settings: &Settings, install: &Install) -> Result<()> {
     }
     writeln!(stdout, "# The target\n{}", qemu_args::target::command_line(target).to_shell())?;
     let image = &target.kernel.image;
-    writeln!(stdout, "# Its kernel, /dev/fd/{KERNEL_FD}, is a copy of {image:?}")?;
+    if settings.from.is_none() {
+        writeln!(stdout, "# Its kernel, /dev/fd/{KERNEL_FD}, is a copy of {image:?}")?;
+    }
     for warning in warnings {
         writeln!(stdout, "# Warning: {warning}")?;
     }

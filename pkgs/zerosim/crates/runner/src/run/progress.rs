@@ -24,6 +24,7 @@ pub enum Phase {
     BootingPlatform,
     BootingTarget,
     Running,
+    Saving,
 }
 
 /// The phase, and whether a budget is low. A log gets a line when this changes.
@@ -130,6 +131,10 @@ fn status_line(phase: Phase, record: &Record) -> String {
         Phase::BootingPlatform => {
             format!("0sim: {wall}, starting the platform ({})", record.platform.engine)
         }
+        Phase::BootingTarget if record.from.is_some() => {
+            format!("0sim: {wall}, restoring a {target} target, {platform}")
+        }
+        Phase::Saving => format!("0sim: {wall}, saving the target, {platform}"),
         Phase::BootingTarget => {
             let compressed = Size(memory.platform.compressed_bytes);
             format!("0sim: {wall}, booting a {target} target, compressed {compressed}, {platform}")
@@ -177,6 +182,7 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
         format!("files    what it wrote under the working directory is in {folder}/: {files}")
     }));
     lines.extend(record.warnings.iter().map(|warning| format!("warning  {warning}")));
+    lines.extend(record.saved.iter().map(|saved| format!("saved    {}", saved.path)));
     lines.push(format!("result   {}", dir.shown.display()));
     print(&lines.iter().flat_map(|line| ["0sim: ", line, "\n"]).collect::<String>());
 }

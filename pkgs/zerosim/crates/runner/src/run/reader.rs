@@ -30,8 +30,9 @@ pub struct Reader {
 
 impl Reader {
     pub fn run(mut self, events: impl Iterator<Item = Event>) -> Option<()> {
-        let mut tail = Vec::new();
+        let (mut tail, mut has_booted) = (Vec::new(), false);
         for event in events {
+            has_booted |= matches!(event, Event::Agent(FromAgent::Booted { .. }));
             let input = match event {
                 Event::Console(bytes) | Event::Agent(FromAgent::BootLog(bytes)) => {
                     tail.extend(&bytes);
@@ -41,6 +42,16 @@ impl Reader {
                     let saved = self.console.write_all(&bytes).map_err(Stop::cannot_save);
                     let stop = Stop::from_console(&tail, bytes.len()).or(saved.err());
                     Some(stop.map_or(Input::Event(Event::Console(bytes)), Input::Stop))
+                }
+                // These are the last of a run that has been saved.
+                Event::Agent(FromAgent::Samples(..)) if !has_booted => None,
+                Event::Agent(FromAgent::Parked) => {
+                    self.server.parked();
+                    Some(Input::Event(event))
+                }
+                Event::Saving(part) => {
+                    self.server.pass_to_saver(part);
+                    None
                 }
                 Event::Agent(FromAgent::Samples(source, rows)) => {
                     let mut files = self.monitors.iter_mut().filter(|(asked, _)| *asked == source);

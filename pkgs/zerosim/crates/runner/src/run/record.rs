@@ -10,8 +10,8 @@ use zerosim_model::digests::Digests;
 use zerosim_model::protocol::{Facts, Sample};
 use zerosim_model::result::clock::ClockRecord;
 use zerosim_model::result::{
-    self, Outcome, PlatformRecord, Provenance, Record, SlowDiskRecord, SlowMemoryRecord,
-    TargetRecord,
+    self, CheckpointRecord, Outcome, PlatformRecord, Provenance, Record, SlowDiskRecord,
+    SlowMemoryRecord, TargetRecord,
 };
 use zerosim_model::settings::{Platform, Target};
 use zerosim_model::spec::RunSpec;
@@ -83,6 +83,11 @@ pub fn first(spec: &RunSpec, machine: &Machine, settings: &Settings, digests: Di
             bytes_per_s: disk.bytes_per_s,
         }),
         kept_files: None,
+        from: settings.from.as_ref().map(|from| CheckpointRecord {
+            path: from.path.to_string_lossy().into(),
+            id: from.id.clone(),
+        }),
+        saved: None,
         warnings: warnings.clone(),
         spec: spec.stored(),
         digests,

@@ -1,6 +1,6 @@
 //! Takes all that a session sends off the link at once, and sorts it.
 //!
-//! Requests for files and for the disk go straight to their servers. The other events queue here,
+//! Requests for files, the disk and memory go straight to their servers. The other events queue here,
 //! and the session is told as they are dealt with. So the target can still use its files while
 //! nobody reads its output.
 
@@ -22,6 +22,7 @@ pub fn start(
     stream: UnixStream,
     session: Sender<Control>,
     storage: &Arc<Storage>,
+    memory: Option<mpsc::SyncSender<u32>>,
 ) -> impl Iterator<Item = Event> + use<> {
     let (files, disk) = (storage.serve_files(session.clone()), storage.serve_disk(session.clone()));
     let (sender, events) = mpsc::channel();
@@ -34,6 +35,7 @@ pub fn start(
             match channel::decode(&frame).ok()? {
                 Event::Files(request) => files.send(request).ok()?,
                 Event::Disk(request) => disk.send(request).ok()?,
+                Event::Memory(chunk) => memory.as_ref()?.send(chunk).ok()?,
                 // Only a platform that has gone wrong sends this far ahead.
                 _ if queued.fetch_add(frame.len(), Ordering::Relaxed) > MAX_QUEUED => return None,
                 event => sender.send((event, frame.len())).ok()?,

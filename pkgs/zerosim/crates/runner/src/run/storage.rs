@@ -18,9 +18,11 @@ use zerosim_model::budget::Budget;
 use zerosim_model::protocol::{Asker, Control, DiskRequest, MAX_DISK_TRANSFER, Space};
 use zerosim_platform::budget;
 use zerosim_shared::channel::Sender;
-use zerosim_shared::files::{Change, pack};
+use zerosim_shared::files::{Change, RESULT, pack};
 use zerosim_sys::sync::lock;
 
+use super::restore::Restore;
+use crate::checkpoint::{Draft, Index};
 use crate::preflight::Settings;
 use crate::result_dir::ResultDir;
 
@@ -28,6 +30,7 @@ const SPACE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Storage {
     files: Mutex<Server>,
+    outbox: File,
     /// The scratch disk's file, and its size.
     disk: Option<(File, u64)>,
     /// The folders whose file systems must not fill.
@@ -53,7 +56,8 @@ impl Storage {
         let backing = settings.platform.backing.iter().flat_map(|folder| open(folder.as_ref()));
         watched.extend(backing.map(|folder| (Budget::Backing, folder)));
         let shares = settings.setup.shares.iter().map(|share| open(share.as_ref()));
-        let writable = [Ok(outbox)].into_iter().chain(shares).map(|folder| Ok(folder?.into()));
+        let writable =
+            [Ok(outbox.try_clone()?)].into_iter().chain(shares).map(|folder| Ok(folder?.into()));
         let owner =
             if settings.job.user.is_some() { Owner::of_this_process() } else { Owner::ROOT };
         let files =
@@ -62,7 +66,41 @@ impl Storage {
         let make_disk = |size| dir.create_scratch_disk(size).map(|file| (file, size));
         let disk = settings.target.scratch_disk.map(make_disk).transpose();
         let disk = disk.context("cannot make the scratch disk")?;
-        Ok(Arc::new(Self { files: Mutex::new(files), disk, watched, written: Default::default() }))
+        Ok(Arc::new(Self {
+            files: Mutex::new(files),
+            outbox,
+            disk,
+            watched,
+            written: Default::default(),
+        }))
+    }
+
+    /// Adds all that a target which stands still needs of this to a checkpoint. A command that
+    /// `is_running` goes on with its whole result, and otherwise only open files are carried over.
+    pub fn save(&self, draft: &mut Draft, index: &mut Index, is_running: bool) -> io::Result<()> {
+        let (files, data) = (lock(&self.files), &mut draft.data);
+        let (saved, nameless) = files.save()?;
+        index.server = data.add_value(&saved)?;
+        index.nameless =
+            nameless.iter().map(|file| data.add_file(file)).collect::<Result<_, _>>()?;
+        let wanted = (!is_running).then(|| files.paths_in_use(RESULT));
+        index.outbox = data.add_outbox(&self.outbox, wanted)?;
+        index.disk = self.disk.as_ref().map(|(file, _)| data.add_file(file)).transpose()?;
+        Ok(())
+    }
+
+    pub fn restore(&self, Restore { checkpoint, index }: &Restore) -> Result<()> {
+        let data = &checkpoint.data;
+        data.read_outbox(&index.outbox, &self.outbox)?;
+        if let Some(((file, _), saved)) = self.disk.as_ref().zip(index.disk.as_ref()) {
+            data.read_file(saved, file)?;
+        }
+        let copy = |saved| {
+            let file = tempfile::tempfile_in(zerosim_sys::files::short_path(&self.outbox))?;
+            data.read_file(saved, &file).map(|()| file)
+        };
+        let nameless = index.nameless.iter().map(copy).collect::<Result<Vec<_>>>()?;
+        Ok(lock(&self.files).restore(data.read_value(&index.server)?, &nameless)?)
     }
 
     pub fn changes(&self) -> Vec<Change> {

@@ -34,6 +34,8 @@ pub enum Stop {
     Timeout(Duration),
     OutputClosed,
     Halted,
+    /// The command has succeeded, and the target has been saved.
+    Saved,
     Error(String),
 }
 
@@ -99,6 +101,7 @@ impl Verdict {
                     format!("the target halted before its command ended; see {CONSOLE_LOG}");
                 Self::new(Outcome::Panic, status::TARGET_DIED, message)
             }
+            Stop::Saved => Self::exited(Exit::Code(0)),
             Stop::Error(message) => Self::error(message),
         }
     }

@@ -33,6 +33,26 @@ u64 kvm_vtime_read(struct kvm *kvm)
 	return clock->group.floor;
 }
 
+/*
+ * How far @vcpu is behind the furthest vCPU, if none is inside KVM_RUN, or else 0.
+ * A VMM that saves a VM restores all its vCPUs to the TSC of one of them, and none
+ * of them must step back then.
+ */
+u64 kvm_vtime_lag_if_stopped(struct kvm_vcpu *vcpu)
+{
+	struct kvm_vtime *clock = vcpu->arch.vtime.clock;
+	struct kvm_vcpu_vtime *vt;
+
+	guard(vtime)(clock);
+
+	list_for_each_entry(vt, &clock->vcpus, link) {
+		if (vt->present)
+			return 0;
+	}
+	vtime_group_advance(vtime_locked_group(clock));
+	return clock->group.edge - kvm_vtime_now(vcpu);
+}
+
 /* The time for a device: that of the vCPU accessing it, or else the VM's. */
 u64 kvm_vtime_device_ns(struct kvm *kvm)
 {

@@ -40,6 +40,18 @@ impl ControlServer {
         Ok((OpenJob { id, session, server: self }, messages))
     }
 
+    /// Tells the agent which of the user's files have changed since its target looked at them.
+    pub fn refresh(&self, session: &Sender<Control>) -> io::Result<()> {
+        // Another command must not start between our finding the changes and sending them.
+        let _turn = lock(&self.refreshing);
+        let mut changes = self.storage.get().map_or(Vec::new(), |storage| storage.changes());
+        while !changes.is_empty() {
+            let batch = changes.drain(..changes.len().min(CHANGES_AT_ONCE)).collect();
+            session.send(&Control::Agent(ToAgent::Changed(batch)))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn exec(&self, stream: &UnixStream, command: Command) -> io::Result<()> {
         let counted = self.commands.clone();
         if Arc::strong_count(&counted) > MAX_COMMANDS + 1 {
@@ -51,14 +63,7 @@ impl ControlServer {
         };
         wire::send(stream, &Reply::Granted)?;
 
-        // Another command must not start between our finding the changes and sending them.
-        let turn = lock(&self.refreshing);
-        let mut changes = self.storage.get().map_or(Vec::new(), |storage| storage.changes());
-        while !changes.is_empty() {
-            let batch = changes.drain(..changes.len().min(CHANGES_AT_ONCE)).collect();
-            job.start(|_| ToAgent::Changed(batch))?;
-        }
-        drop(turn);
+        self.refresh(&job.session)?;
         let Command { argv, cwd, terminal, term, merges_output, as_root } = command;
         let mut task = Job { argv, cwd, terminal, merges_output, ..self.main.clone() };
         task.env.extend(term.map(|term| ("TERM".into(), term)));

@@ -1,6 +1,7 @@
 //! Serves the commands that address a run, such as `0sim exec`, each in a thread.
 
 mod jobs;
+pub mod save;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -12,12 +13,14 @@ use std::time::Duration;
 
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
+use zerosim_model::checkpoint::Part;
 use zerosim_model::protocol::Control;
 use zerosim_shared::agent::{FromJob, Job, JobId};
 use zerosim_shared::channel::Sender;
 use zerosim_sys::sync::lock;
 use zerosim_sys::wire;
 
+use self::save::{Occasion, Savable};
 use super::events::Input;
 use super::storage::Storage;
 use super::verdict::Stop;
@@ -34,7 +37,7 @@ const GUARD_PATIENCE: Duration = Duration::from_secs(60);
 const PAUSED: &str = "the target is paused; see 0sim status";
 
 pub struct ControlServer {
-    inputs: mpsc::SyncSender<Input>,
+    pub inputs: mpsc::SyncSender<Input>,
     /// The run's main job, whose environment the other jobs get.
     main: Job,
     kernel: RunningKernel,
@@ -44,6 +47,8 @@ pub struct ControlServer {
     /// Each `0sim exec` holds a clone of this, which counts them.
     commands: Arc<()>,
     refreshing: Mutex<()>,
+    pub savable: OnceLock<Savable>,
+    saving: Mutex<()>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -59,6 +64,12 @@ struct State {
     last_job: JobId,
     jobs: HashMap<JobId, mpsc::SyncSender<FromJob>>,
     debugger: Option<Arc<UnixStream>>,
+    /// Where the parts of a target go while it is being saved.
+    parts: Option<mpsc::SyncSender<Part>>,
+    /// Whether the command has ended, and the target waits to be saved.
+    is_parked: bool,
+    /// Whether it has been saved, and stays stopped.
+    is_left: bool,
 }
 
 impl State {
@@ -78,7 +89,7 @@ impl ControlServer {
         kernel: RunningKernel,
         is_public: bool,
     ) -> Arc<Self> {
-        let (storage, commands, refreshing, state, changed) = Default::default();
+        let (storage, commands, refreshing, savable, saving, state, changed) = Default::default();
         Arc::new(Self {
             inputs,
             main,
@@ -87,6 +98,8 @@ impl ControlServer {
             storage,
             commands,
             refreshing,
+            savable,
+            saving,
             state,
             changed,
         })
@@ -178,6 +191,14 @@ impl ControlServer {
             Ok(Request::Gdb) if is_owner(&stream) => self.debug(Arc::new(stream)),
             // Others may not debug, since gdb can give orders to QEMU itself.
             Ok(Request::Gdb) => decline(&stream, "only root may debug a declared target"),
+            Ok(Request::Checkpoint { path, and_stop }) if is_owner(&stream) => {
+                let occasion = if and_stop { Occasion::Leaving } else { Occasion::Running };
+                self.checkpoint(&stream, path.as_ref(), occasion)
+            }
+            // Others could have this process write wherever it can.
+            Ok(Request::Checkpoint { .. }) => {
+                decline(&stream, "only root may save a declared target")
+            }
             Err(_) => decline(&stream, "an older 0sim runs that target, and cannot do this"),
         }
     }
@@ -223,6 +244,10 @@ impl ControlServer {
     fn debug(&self, stream: Arc<UnixStream>) -> io::Result<()> {
         stream.set_write_timeout(Some(PATIENCE))?;
         let mut state = self.wait_until(|state| state.session.is_some());
+        if state.parts.is_some() {
+            drop(state);
+            return decline(&stream, "the target is being saved");
+        }
         let is_free = state.debugger.is_none();
         let Some(session) = state.session.clone().filter(|_| is_free && !state.is_paused()) else {
             drop(state);

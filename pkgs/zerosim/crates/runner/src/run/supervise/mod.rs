@@ -3,8 +3,10 @@
 //! Whatever can block, such as the user's pipes, is done by another thread. So this one is always
 //! free to act on a signal or a timeout.
 
+mod checkpoints;
 mod salvage;
 
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
@@ -22,19 +24,20 @@ use zerosim_shared::monitor::Monitor;
 use zerosim_sys::status;
 use zerosim_sys::terminal::{self, RawMode};
 
-use super::boot_files::BootFiles;
 use super::control_server::ControlServer;
 use super::events::{Events, Input};
 use super::launch::Launcher;
 use super::progress::{Phase, Progress};
 use super::reader::Reader;
 use super::record::Recorder;
+use super::restore::Restore;
 use super::sorter;
 use super::stdio::{self, Output};
 use super::storage::Storage;
 use super::verdict::{Stop, Verdict};
 use crate::activity::Vitals;
 use crate::calibrations;
+use crate::checkpoint::Draft;
 use crate::lasting::BOOT_LIMIT;
 use crate::preflight::Settings;
 use crate::registry::Registration;
@@ -71,6 +74,10 @@ pub struct Run<'a> {
     is_disconnected: bool,
     /// Whether the run is interactive: its command is the default shell, or has a terminal.
     is_session: bool,
+    restore: Option<Arc<Restore>>,
+    /// The checkpoint of `--save`, until the command has ended.
+    draft: Option<Draft>,
+    save: Option<PathBuf>,
 }
 
 impl<'a> Run<'a> {
@@ -80,6 +87,7 @@ impl<'a> Run<'a> {
         record: Record,
         registration: &'a mut Registration,
         server: Arc<ControlServer>,
+        draft: Option<Draft>,
     ) -> Self {
         Self {
             settings,
@@ -98,7 +106,10 @@ impl<'a> Run<'a> {
             resumes: (0, Vec::new()),
             has_ended: false,
             is_disconnected: false,
-            is_session: spec.tty || spec.runs_default_shell(),
+            is_session: spec.tty || spec.runs_default_shell() && !settings.job.argv.is_empty(),
+            restore: None,
+            draft,
+            save: spec.save.clone(),
         }
     }
 
@@ -108,6 +119,7 @@ impl<'a> Run<'a> {
         if let Err(error) = self.attend(launcher, events, dir) {
             self.conclude(Verdict::error(format!("{error:#}")));
         }
+        self.server.stop_saving();
         self.progress.close();
         let record = self.recorder.record;
         let status = record.exit_code.unwrap_or(status::SIMULATOR);
@@ -131,6 +143,8 @@ impl<'a> Run<'a> {
 
     fn attend(&mut self, launcher: Launcher, events: &Events, dir: &ResultDir) -> Result<()> {
         let storage = Storage::new(self.settings, dir)?;
+        self.restore = self.settings.from.clone().map(Restore::new).transpose()?;
+        self.restore.iter().try_for_each(|restore| storage.restore(restore))?;
         let _ = self.server.storage.set(storage.clone());
         // An interactive transcript is private, as it holds whatever was typed or looked at.
         let transcript = |name| if self.is_session { dir.private_log(name) } else { dir.log(name) };
@@ -148,7 +162,9 @@ impl<'a> Run<'a> {
         };
         let mut link = launcher.launch(self.settings, dir)?;
         let session = Sender::new(link.stream.try_clone()?);
-        let sorted = sorter::start(link.stream.try_clone()?, session.clone(), &storage);
+        let serve = |restore: Arc<Restore>| restore.serve(session.clone(), events.sender.clone());
+        let memory = self.restore.clone().map(serve);
+        let sorted = sorter::start(link.stream.try_clone()?, session.clone(), &storage, memory);
         thread::spawn(move || reader.run(sorted));
         let sender = session.clone();
         let send = move |input| sender.send(&Control::job(MAIN_JOB, input));
@@ -258,6 +274,7 @@ impl<'a> Run<'a> {
                     return Ok(None);
                 }
                 Ok(Input::Stop(stop)) => return Err(stop),
+                Ok(Input::Saved(id)) => return Err(self.saved(id)),
                 Err(_) => {}
             }
         }
@@ -266,7 +283,7 @@ impl<'a> Run<'a> {
     fn save(&mut self, dir: &ResultDir) -> Result<(), Stop> {
         self.recorder.list_kernel_events();
         let (entry, record) = (&mut self.registration.entry, &self.recorder.record);
-        entry.booted = self.phase == Phase::Running;
+        entry.booted = matches!(self.phase, Phase::Running | Phase::Saving);
         entry.touched_bytes = record.memory.touched_bytes;
         entry.target_s = record.time.target_s;
         entry.hidden_s = record.time.hidden_s;
@@ -317,11 +334,8 @@ impl<'a> Run<'a> {
                     .inspect_err(|error| self.recorder.record.warnings.push(format!("{error:#}")))
                     .unwrap_or(0);
                 self.recorder.platform_ready(facts);
-                let files = BootFiles::read(&target.kernel, &self.settings.agent)
+                self.launch(Target { credit_cycles, ..target.clone() })
                     .map_err(|error| Stop::Error(format!("{error:#}")))?;
-                self.queue(Box::new(|session| files.send(session)));
-                let run = Control::Run(Box::new(Target { credit_cycles, ..target.clone() }));
-                self.send_and(run, |server, session| server.launched(session.clone()));
             }
             Event::Console(bytes) => {
                 self.recorder.console(&bytes);
@@ -330,9 +344,12 @@ impl<'a> Run<'a> {
             Event::Agent(message) => {
                 self.recorder.agent(&message);
                 match message {
-                    FromAgent::Booted { text_address, .. } if self.phase != Phase::Running => {
+                    FromAgent::Booted { text_address, .. }
+                        if self.phase == Phase::BootingTarget =>
+                    {
                         self.start_job(text_address);
                     }
+                    FromAgent::Parked => self.start_saving(),
                     FromAgent::Pulse { idle, .. } => self.vitals.pulse(idle),
                     _ => {}
                 }
@@ -386,6 +403,10 @@ impl<'a> Run<'a> {
         }
         let time_of_day = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let setup = Setup { time_of_day, ..self.settings.setup.clone() };
+        if self.restore.is_some() {
+            let server = self.server.clone();
+            self.queue(Box::new(move |session| server.refresh(session)));
+        }
         let start = Control::Agent(ToAgent::Start(setup.into(), job));
         self.send_and(start, move |server, _| server.booted(text_address));
     }

@@ -28,7 +28,8 @@ struct GiveUp;
 impl Run<'_> {
     pub(super) fn salvage(&mut self, stop: &Stop, inputs: &mpsc::Receiver<Input>, dir: &ResultDir) {
         let activity = self.registration.entry.activity;
-        if self.phase == Phase::BootingPlatform
+        if matches!(self.phase, Phase::BootingPlatform | Phase::Saving)
+            || self.server.is_left()
             || matches!(activity, Some(Activity::Paused | Activity::Debugging))
             || matches!(stop, Stop::Timeout(_)) && self.save_stacks(inputs, dir).is_err()
         {

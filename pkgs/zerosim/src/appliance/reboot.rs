@@ -1,0 +1,77 @@
+//! Carries a declared target across a reboot of its appliance, in a checkpoint beside its results.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use tracing::{info, warn};
+use zerosim_model::spec::RunSpec;
+use zerosim_runner::checkpoint::{self, Checkpoint};
+use zerosim_runner::declared::{Declared, Target};
+use zerosim_runner::registry::Runs;
+use zerosim_runner::result_dir::ResultDir;
+use zerosim_runner::{operate, preflight};
+use zerosim_sys::appliance::{RESULTS_DIR, SETTINGS_FILE};
+use zerosim_sys::install::Install;
+use zerosim_sys::machine::Machine;
+
+const SAVED: &str = ".saved";
+/// What it is called while its run goes on. A target that has moved on must not go back to it.
+const IN_USE: &str = ".resumed";
+
+fn place(name: &str, state: &str) -> PathBuf {
+    Path::new(RESULTS_DIR).join(name).join(state)
+}
+
+/// Called as root, before a target's unit is stopped for any reason.
+pub fn save(name: &str) -> Result<()> {
+    let is_running = Runs::read().live.iter().any(|listed| listed.entry.name == name);
+    let survives = |all: Declared| all.targets.get(name).is_some_and(|it| it.survives_reboot);
+    if is_running && Declared::read(SETTINGS_FILE).is_ok_and(survives) {
+        let state = Command::new("systemctl").arg("is-system-running").output()?.stdout;
+        if state.trim_ascii() == b"stopping" {
+            operate::checkpoint(name, &place(name, SAVED), true)?;
+        }
+    }
+    Ok(())
+}
+
+/// Returns the run that goes on from the last shutdown, if the target was saved then. A checkpoint
+/// that cannot be used is kept under another name, and the target is then booted afresh.
+pub fn resume(name: &str, target: &Target) -> Result<Option<RunSpec>> {
+    let (saved, in_use) = (place(name, SAVED), place(name, IN_USE));
+    forget(name);
+    if !saved.exists() {
+        return Ok(None);
+    }
+    fs::rename(&saved, &in_use)?;
+    match going_on(name, target, &in_use) {
+        Ok(spec) => {
+            info!("Going on from where the target was at the last shutdown");
+            Ok(Some(spec))
+        }
+        Err(error) => {
+            let aside = place(name, &format!("checkpoint-{}", ResultDir::new_name(None)));
+            warn!("Booting afresh, and keeping {}: {error:#}", aside.display());
+            Ok(fs::rename(in_use, aside).map(|()| None)?)
+        }
+    }
+}
+
+fn going_on(name: &str, target: &Target, path: &Path) -> Result<RunSpec> {
+    let was = Checkpoint::open(path)?.manifest.origin.declared;
+    ensure!(was.is_some_and(|was| !was.differs_from(target)), "its settings have changed");
+    let mut spec = target.to_spec(name)?;
+    (spec.from, spec.workload) = (Some(path.into()), None);
+    spec.command.clear();
+    spec.given.clear();
+    checkpoint::adopt(&mut spec, "".as_ref())?;
+    preflight::check(&spec, &Machine::probe()?, &Install::locate()?)?;
+    Ok(spec)
+}
+
+/// Deletes the checkpoint that the target's last run went on from.
+pub fn forget(name: &str) {
+    let _ = fs::remove_dir_all(place(name, IN_USE));
+}
