@@ -253,6 +253,12 @@ let
       default = true;
       description = "Whether the target starts at boot, and when a rebuild adds it.";
     };
+
+    surviveReboot = mkOption {
+      type = types.bool;
+      default = false;
+      description = "Whether the target is saved when the machine shuts down, and goes on after it boots.";
+    };
   };
 in
 {

@@ -1,6 +1,6 @@
 """What is worked out from the runs. docs/benchmarks.md defines each figure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.arms import OURS, Arm, Cell
@@ -31,6 +31,11 @@ class Growth:
     @property
     def cells(self):
         return [cell for gib in self.gib for cell in self.cells_at(gib)]
+
+    def so_far(self, runs):
+        """With as many repeats as have been run at both sizes, which may be none."""
+        fewer = (replace(self, repeats=count) for count in range(self.repeats, -1, -1))
+        return next(growth for growth in fewer if runs.has(growth.cells))
 
     def values(self, runs, *columns):
         """The sum of some columns in each run: a list for each of the two sizes."""

@@ -11,7 +11,7 @@ HEADLINES = [(OURS, "touch"), (OURS, "idle"), (OURS, "memcached"), (SPILLING, "m
 COMPARED = [OURS, DENSEST_STOCK]
 TIMED = [OURS, *STOCK, NO_ZBIT]
 COUNTED = [OURS, *WITHOUT_A_SHORTCUT, STOCK[0]]
-DENSITY = ["More RAM", "More disk", "Density", "Spread"]
+DENSITY = ["Runs of each size", "More RAM", "More disk", "Density", "Spread"]
 NOT_RUN = "not run"
 
 
@@ -26,13 +26,15 @@ def times(ratio):
 
 
 def density_row(runs, name, growth):
-    if not runs.has(growth.cells):
-        return [name, *[NOT_RUN] * len(DENSITY)]
-    sizes = [f"{growth.of(runs, column) / MIB:,.0f} MiB" for column in [RAM, DISK]]
+    growth = growth.so_far(runs)
+    start = [name, str(growth.repeats)]
+    if not growth.repeats:
+        return [*start, "", "", NOT_RUN, ""]
+    start += [f"{growth.of(runs, column) / MIB:,.0f} MiB" for column in [RAM, DISK]]
     if not growth.is_above_noise(runs):
-        return [name, *sizes, "lost in the noise", ""]
+        return [*start, "lost in the noise", ""]
     middle, least, most = map(times, growth.density(runs))
-    return [name, *sizes, middle, f"{least} to {most}"]
+    return [*start, middle, f"{least} to {most}" if growth.repeats > 1 else "unknown"]
 
 
 def seconds(runs, arm, workload):
@@ -49,7 +51,8 @@ def rows(runs, arms, measure, form):
     def shown(value):
         return NOT_RUN if value is None else form.format(value)
 
-    return [[arm.title, *(shown(measure(runs, arm, w)) for w in WORKLOADS)] for arm in arms]
+    every = [[arm.title, *(shown(measure(runs, arm, w)) for w in WORKLOADS)] for arm in arms]
+    return [row for row in every if set(row[1:]) != {NOT_RUN}]
 
 
 def tables(runs):

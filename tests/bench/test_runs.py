@@ -1,6 +1,7 @@
 """The benchmarks' own faults, which would otherwise show only after hours."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,6 +28,15 @@ def test_a_density_counts_disk_and_needs_a_growth_above_its_noise(large, is_figu
     sizes = zip(growth.cells, [19, 20, 21, *large], strict=True)
     runs = {cell: {RAM: mib * MIB / 4, DISK: mib * MIB * 3 / 4} for cell, mib in sizes}
     assert (growth.density(runs)[0], growth.is_above_noise(runs)) == (48 * 1024 / 16, is_figure)
+
+
+def test_a_table_uses_the_repeats_that_both_sizes_have():
+    growth, runs = headline(OURS, "touch"), SimpleNamespace()
+    made = growth.cells[:-1]
+    runs.has = lambda cells: set(cells) <= set(made)
+    assert growth.so_far(runs).repeats == 2
+    del made[0]
+    assert growth.so_far(runs).repeats == 0
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="git lists the source of a run")

@@ -23,7 +23,7 @@ def quoted(path):
 class EmbeddedNode(Node):
     """`spec` is a table of nodes.toml. It may add `address_bits`, `cpus`, `nodes` and `params`.
 
-    With `keeps_state`, the queue and alice's home outlast a boot.
+    With `keeps_state`, the queue, the targets' results and alice's home outlast a boot.
     """
 
     def __init__(self, spec, kernel, root, lib, folder, tuning=None):

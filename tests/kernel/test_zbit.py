@@ -167,6 +167,16 @@ def test_noise_and_a_full_pool_send_an_extent_to_swap(seen):
     assert on["wrong"] == 0
 
 
+def test_exported_memory_comes_back_as_it_is_needed(seen):
+    on = seen["transfer", "on"]
+    # Four pages are noise, and four more share their extents.
+    assert 8 * 4096 < on["exported_bytes"] < 11 * 4096
+    assert [name for name, value in on.items() if name.startswith("wrong") and value] == []
+    assert (on["supplied_for_one_byte"], on["attached_twice"]) == (1, 0)
+    assert min(on["mutants_refused"], on["mutants_taken"]) > 20
+    assert seen["transfer", "off"] == {"opened": 0, "done": 1}
+
+
 def test_ztier_gives_back_what_scattered_frees_leave(seen):
     on, off = seen["compaction", "on"], seen["compaction", "off"]
     # A page's ten words take under 100 bytes, and zswap's metadata 49.

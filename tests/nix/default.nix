@@ -47,6 +47,7 @@ let
       failIf = [ "kernel_events > 0" ];
       fragment = 50;
       share = "/srv/results";
+      surviveReboot = true;
       traceFaults = true;
     };
     nodes-without-cpus = {

@@ -58,6 +58,7 @@ static const struct scenario {
 	{ "scalar_sweep", sweep, PARTS "follow_sweeps", PARTS "avx2" },
 	{ "fallback", fallback },
 	{ "compaction", compaction },
+	{ "transfer", transfer },
 	{ "traced", traced },
 	{ "stress", stress },
 };

@@ -70,6 +70,7 @@ void record(void);
 void sweep(void);
 void fallback(void);
 void compaction(void);
+void transfer(void);
 void stress(void);
 
 #endif

@@ -35,8 +35,6 @@ enum Body {
 struct Running {
     body: Body,
     stdin: mpsc::Sender<Vec<u8>>,
-    /// The name of the job's standard input in `/proc`, such as `pipe:[123]`.
-    stdin_name: PathBuf,
     terminal: Option<File>,
     window: mpsc::Receiver<()>,
 }
@@ -50,6 +48,8 @@ struct Table {
     main: Option<JoinHandle<Exit>>,
     /// The threads that carry the output of every main job that this target has had.
     carriers: Vec<JoinHandle<io::Result<()>>>,
+    /// The names that their standard inputs have in `/proc`, such as `pipe:[123]`.
+    inputs: Vec<PathBuf>,
     is_closed: bool,
 }
 
@@ -104,9 +104,8 @@ impl Jobs {
         main.and_then(|main| main.join().ok()).unwrap_or(HUNG_UP)
     }
 
-    /// The name of the main job's standard input in `/proc`.
-    pub fn input(&self) -> PathBuf {
-        self.lock().running.get(&MAIN_JOB).map(|job| job.stdin_name.clone()).unwrap_or_default()
+    pub fn inputs(&self) -> Vec<PathBuf> {
+        self.lock().inputs.clone()
     }
 
     /// Ends every process, starts no more, and waits until their output has been sent.
@@ -137,9 +136,11 @@ impl Jobs {
         let (chunks, input) = mpsc::channel();
         let (tokens, window) = mpsc::sync_channel(JOB_WINDOW);
         let (ended, status) = mpsc::channel();
-        let stdin_name = std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd()));
-        let (stdin_name, body) = (stdin_name.unwrap_or_default(), Body::Process { pid, ended });
-        table.running.insert(id, Running { body, stdin: chunks, stdin_name, terminal, window });
+        if id == MAIN_JOB {
+            table.inputs.extend(std::fs::read_link(format!("/proc/self/fd/{}", stdin.as_raw_fd())));
+        }
+        let body = Body::Process { pid, ended };
+        table.running.insert(id, Running { body, stdin: chunks, terminal, window });
 
         let platform = self.platform.clone();
         thread::spawn(move || feed(id, stdin, &input, &platform));
@@ -190,8 +191,8 @@ impl Jobs {
         let socket = Arc::new(TcpStream::connect(&loopback[..])?);
         socket.set_nodelay(true)?;
         let ((stdin, input), (tokens, window)) = (mpsc::channel(), mpsc::sync_channel(JOB_WINDOW));
-        let (body, stdin_name) = (Body::Connection(socket.clone()), PathBuf::new());
-        self.lock().running.insert(id, Running { body, stdin, stdin_name, terminal: None, window });
+        let body = Body::Connection(socket.clone());
+        self.lock().running.insert(id, Running { body, stdin, terminal: None, window });
 
         let (writer, platform) = (socket.clone(), self.platform.clone());
         thread::Builder::new().spawn(move || {

@@ -8,7 +8,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::quiet::Watch;
@@ -39,12 +39,12 @@ struct OpenFile {
 }
 
 /// Waits for leftover processes to finish writing. `kept` lists the folders that outlast the
-/// target, and `input` is the command's standard input. Returns a warning if it gives up on one.
-pub fn await_writers(kept: &[PathBuf], input: &Path) -> Option<String> {
+/// target, and `inputs` the commands' standard inputs. Returns a warning if it gives up on one.
+pub fn await_writers(kept: &[PathBuf], inputs: &[PathBuf]) -> Option<String> {
     let (start, mut watch) = (Instant::now(), Watch::start());
     let mut rested = Duration::ZERO;
     loop {
-        let (claim, pid) = strongest_claim(&open_files(), kept, input)?;
+        let (claim, pid) = strongest_claim(&open_files(), kept, inputs)?;
         let (most_rest, most_time) = claim.patience();
         if rested > most_rest || start.elapsed() > most_time {
             let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
@@ -62,11 +62,15 @@ pub fn await_writers(kept: &[PathBuf], input: &Path) -> Option<String> {
     }
 }
 
-fn strongest_claim(files: &[OpenFile], kept: &[PathBuf], input: &Path) -> Option<(Claim, u32)> {
+fn strongest_claim(
+    files: &[OpenFile],
+    kept: &[PathBuf],
+    inputs: &[PathBuf],
+) -> Option<(Claim, u32)> {
     let written: HashSet<_> = files.iter().filter(|f| f.is_written).map(|f| &f.name).collect();
     let claim = |OpenFile { pid, name, is_written }: &OpenFile| {
         let is_pipe = name.as_os_str().as_encoded_bytes().starts_with(b"pipe:");
-        if is_pipe && !written.contains(name) && name != input {
+        if is_pipe && !written.contains(name) && !inputs.contains(name) {
             return Some((Claim::Drains, *pid));
         }
         let is_kept = kept.iter().any(|folder| name.starts_with(folder));
@@ -101,7 +105,7 @@ mod tests {
                 is_written,
             };
             let files: Vec<_> = files.iter().map(file).collect();
-            strongest_claim(&files, &["/out".into()], "pipe:[1]".as_ref()).map(|(claim, _)| claim)
+            strongest_claim(&files, &["/out".into()], &["pipe:[1]".into()]).map(|(claim, _)| claim)
         };
         assert_eq!(claim(&[("pipe:[2]", false), ("/out/x", true)]), Some(Claim::Drains));
         assert_eq!(claim(&[("/out/x", true)]), Some(Claim::Writes));

@@ -103,7 +103,7 @@ impl Life {
                 let exit = started.err().unwrap_or_else(|| jobs.exit());
                 let parks = setup.parks && exit == Exit::Code(0);
                 if !parks {
-                    if let Some(warning) = leftovers::await_writers(&root.lasting, &jobs.input()) {
+                    if let Some(warning) = leftovers::await_writers(&root.lasting, &jobs.inputs()) {
                         platform.send(&FromAgent::Warning(warning))?;
                     }
                     jobs.kill_all();
@@ -124,6 +124,7 @@ impl Life {
             platform.send(&greeting)?;
             news = shared.wait(news, |news| news.start.is_some());
             (setup, job) = news.start.take().unwrap_or((setup, job));
+            shared.changed.notify_all();
         }
     }
 }
@@ -141,13 +142,15 @@ fn listen(port: File, shared: &Shared, jobs: &Jobs, root: &Root, freezer: &Freez
                 jobs::signal_all(libc::SIGSTOP);
                 let _ = shared.finish();
             }
-            ToAgent::Freeze(token) => shared.tell(|news| {
+            ToAgent::Freeze(token) => {
+                let mut news = shared.wait(lock(&shared.news), |news| news.start.is_none());
                 if freezer.hold(token, &mut port).unwrap_or(false) {
                     // Whoever started the other jobs is in the run that was saved.
                     jobs.hang_up_others();
-                    *news = News { is_restored: true, start: None };
+                    news.is_restored = true;
+                    shared.changed.notify_all();
                 }
-            }),
+            }
             ToAgent::Thaw | ToAgent::Restored { .. } => {}
         }
     }

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 use tracing::{info, warn};
+use zerosim_model::result::RESULT_JSON;
 use zerosim_model::spec::RunSpec;
 use zerosim_runner::checkpoint::{self, Checkpoint};
 use zerosim_runner::declared::{Declared, Target};
@@ -13,6 +15,7 @@ use zerosim_runner::registry::Runs;
 use zerosim_runner::result_dir::ResultDir;
 use zerosim_runner::{operate, preflight};
 use zerosim_sys::appliance::{RESULTS_DIR, SETTINGS_FILE};
+use zerosim_sys::files;
 use zerosim_sys::install::Install;
 use zerosim_sys::machine::Machine;
 
@@ -41,7 +44,7 @@ pub fn save(name: &str) -> Result<()> {
 /// that cannot be used is kept under another name, and the target is then booted afresh.
 pub fn resume(name: &str, target: &Target) -> Result<Option<RunSpec>> {
     let (saved, in_use) = (place(name, SAVED), place(name, IN_USE));
-    forget(name);
+    tidy(name)?;
     if !saved.exists() {
         return Ok(None);
     }
@@ -52,9 +55,8 @@ pub fn resume(name: &str, target: &Target) -> Result<Option<RunSpec>> {
             Ok(Some(spec))
         }
         Err(error) => {
-            let aside = place(name, &format!("checkpoint-{}", ResultDir::new_name(None)));
-            warn!("Booting afresh, and keeping {}: {error:#}", aside.display());
-            Ok(fs::rename(in_use, aside).map(|()| None)?)
+            warn!("Booting afresh: {error:#}");
+            set_aside(name).map(|()| None)
         }
     }
 }
@@ -71,7 +73,27 @@ fn going_on(name: &str, target: &Target, path: &Path) -> Result<RunSpec> {
     Ok(spec)
 }
 
-/// Deletes the checkpoint that the target's last run went on from.
-pub fn forget(name: &str) {
-    let _ = fs::remove_dir_all(place(name, IN_USE));
+fn set_aside(name: &str) -> Result<()> {
+    let aside = place(name, &format!("checkpoint-{}", ResultDir::new_name(None)));
+    info!("Keeping the unused checkpoint as {}", aside.display());
+    Ok(fs::rename(place(name, IN_USE), aside)?)
+}
+
+/// Deletes the checkpoint that an earlier run was given, if its target has moved on from there.
+/// Otherwise it is the only copy of that target, and is kept.
+pub fn tidy(name: &str) -> Result<()> {
+    let in_use = place(name, IN_USE);
+    if !in_use.exists() {
+        return Ok(());
+    }
+    let id = Checkpoint::open(&in_use).map(|checkpoint| checkpoint.id).ok();
+    let has_moved_on = |result: fs::DirEntry| {
+        let record: Value =
+            files::read_untrusted(&files::open_folder(&result.path()).ok()?, RESULT_JSON)?;
+        Some(record["from"]["id"] == *id.as_ref()? && !record["time"]["boot_wall_s"].is_null())
+    };
+    match fs::read_dir(place(name, ""))?.flatten().filter_map(has_moved_on).any(|has| has) {
+        true => Ok(fs::remove_dir_all(in_use)?),
+        false => set_aside(name),
+    }
 }

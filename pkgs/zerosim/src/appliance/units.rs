@@ -65,8 +65,7 @@ pub fn run_declared(name: &str) -> Result<u8> {
         let _ = fs::write(Path::new(STARTED_DIR).join(name), "");
         let _ = sd_notify::notify(false, &[NotifyState::Ready]);
     });
-    reboot::forget(name);
-    status
+    reboot::tidy(name).and(status)
 }
 
 /// Finishes the results of declared targets that died, as far as this user can write to them.

@@ -10,6 +10,7 @@
  * form, so each extent is first surveyed under one lock, for which pages are in
  * its record and which are elsewhere. The latter are then found wherever they are.
  */
+#include <linux/oom.h>
 #include <linux/pagewalk.h>
 #include <linux/slab.h>
 #include <linux/uaccess.h>
@@ -188,6 +189,10 @@ int zbit_export(struct mm_struct *mm, struct zbit_transfer *t)
 	if (ret < 0)
 		return ret;
 	t->len = ret;
+
+	/* What the OOM reaper has taken looks like holes. */
+	if (check_stable_address_space(mm))
+		return -ESRCH;
 
 	/* The owner would, but it is not running. */
 	zbit_evict(mm);

@@ -59,6 +59,11 @@ impl Vitals {
         }
     }
 
+    /// The target has been stopped on purpose until now, so its silence means nothing.
+    pub fn excuse(&mut self, wall: Duration) {
+        (self.alive_s, self.clock_moved) = (None, wall);
+    }
+
     pub fn judge(
         &mut self,
         wall: Duration,
@@ -73,9 +78,9 @@ impl Vitals {
             self.console();
         }
         if is_paused || is_debugged {
-            self.alive_s = None;
+            self.excuse(wall);
         }
-        if is_paused || is_debugged || sample.target_s > last.target_s || self.recent.is_empty() {
+        if sample.target_s > last.target_s || self.recent.is_empty() {
             self.clock_moved = wall;
         }
         let silence = sample.target_s - *self.alive_s.get_or_insert(sample.target_s);

@@ -20,6 +20,11 @@ pub struct Qmp(BufReader<UnixStream>);
 impl Qmp {
     pub fn new(stream: UnixStream) -> Result<Self> {
         stream.set_read_timeout(Some(PATIENCE))?;
+        Self::patient(stream)
+    }
+
+    /// Waits for as long as QEMU lives, as for one that the guard may pause.
+    pub fn patient(stream: UnixStream) -> Result<Self> {
         let mut qmp = Self(BufReader::new(stream));
         while qmp.receive()?.get("QMP").is_none() {}
         qmp.call("qmp_capabilities", json!({})).map(|_| qmp)

@@ -25,7 +25,7 @@ pub struct PlatformSpec {
     /// The embedded platform's CPUs [default: as many as the target's, if this machine has them]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=255))]
     pub platform_cpus: Option<u32>,
-    /// The sparse disk behind its swap [default: a sixteenth of the target, and at least 16G]
+    /// The sparse disk behind its swap [default: a 16th of the target, from 16G to 32 times its RAM]
     #[arg(long, value_name = "SIZE")]
     #[serde(serialize_with = "as_typed")]
     pub platform_disk: Option<Size>,

@@ -35,9 +35,14 @@ pub fn controls(
 ) -> Ending {
     let (to_agent, queue) = mpsc::channel();
     let queued = Arc::new(AtomicUsize::new(0));
-    let unsent = queued.clone();
+    let (unsent, cue) = (queued.clone(), saver.clone());
     thread::spawn(move || {
         for message in queue {
+            // A save waits its turn, so that the saved target has had all that came before.
+            let Some(message) = message else {
+                let _ = cue.send(Cue::Save);
+                continue;
+            };
             // An agent that is gone is noticed by its reader.
             let _ = agent.send(&message);
             unsent.fetch_sub(weight(&message), Ordering::Relaxed);
@@ -49,7 +54,7 @@ pub fn controls(
                 if queued.fetch_add(weight(&message), Ordering::Relaxed) > MAX_QUEUED_INPUT {
                     return Ending::Failed("the target's agent does not read its channel".into());
                 }
-                let _ = to_agent.send(message);
+                let _ = to_agent.send(Some(message));
             }
             Ok(Control::Gdb(bytes)) => drop(debugger.send(bytes)),
             Ok(Control::Sysrq(key)) => {
@@ -60,7 +65,7 @@ pub fn controls(
             Ok(Control::Taken(bytes)) => link.taken(bytes),
             Ok(Control::Space(space)) => guard.note_space(space),
             Ok(Control::Resume) => guard.resume(),
-            Ok(Control::Save) => drop(saver.send(Cue::Save)),
+            Ok(Control::Save) => drop(to_agent.send(None)),
             Ok(Control::GoOn) => drop(saver.send(Cue::GoOn)),
             _ => return Ending::Stopped,
         }

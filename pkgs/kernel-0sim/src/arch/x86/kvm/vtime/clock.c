@@ -50,7 +50,7 @@ u64 kvm_vtime_lag_if_stopped(struct kvm_vcpu *vcpu)
 			return 0;
 	}
 	vtime_group_advance(vtime_locked_group(clock));
-	return clock->group.edge - kvm_vtime_now(vcpu);
+	return max(clock->group.edge, kvm_vtime_now(vcpu)) - kvm_vtime_now(vcpu);
 }
 
 /* The time for a device: that of the vCPU accessing it, or else the VM's. */

@@ -36,7 +36,7 @@ impl Machine {
     fn call(&self, command: &str, arguments: Value) -> Result<Value> {
         match &mut *lock(&self.monitor) {
             Some(monitor) => monitor,
-            none => none.insert(Qmp::new(self.socket.try_clone()?)?),
+            none => none.insert(Qmp::patient(self.socket.try_clone()?)?),
         }
         .call(command, arguments)
     }

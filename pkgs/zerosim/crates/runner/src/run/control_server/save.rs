@@ -78,8 +78,11 @@ impl ControlServer {
         state.parts = Some(sender);
         drop(state);
 
+        // The file server would be saved as having told the target of changes that it has not had.
+        let refreshing = lock(&self.refreshing);
         session.send(&Control::Save)?;
         let taken = self.take(&parts, &mut draft, &session, occasion);
+        drop(refreshing);
         lock(&self.state).parts = None;
         let (hardware, index, is_running) = taken?;
         let origin = self.savable.get().context("the target cannot be saved")?.origin.clone();
@@ -132,6 +135,10 @@ impl ControlServer {
     /// Whether the target has been saved, and stays stopped.
     pub fn is_left(&self) -> bool {
         lock(&self.state).is_left
+    }
+
+    pub fn is_saving(&self) -> bool {
+        lock(&self.state).parts.is_some()
     }
 
     pub fn parked(&self) {

@@ -380,6 +380,9 @@ impl<'a> Run<'a> {
         }
         let paused = entry.paused;
         let (wall, is_debugged) = (self.started.elapsed(), self.server.is_debugged());
+        if self.server.is_saving() {
+            self.vitals.excuse(wall);
+        }
         let activity = self.vitals.judge(wall, sample, paused.is_some(), is_debugged);
         (entry.activity, entry.low) = (Some(activity), self.low);
         self.server.set_activity(activity);

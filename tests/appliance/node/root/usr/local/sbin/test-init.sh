@@ -14,10 +14,11 @@ done
 # Like a NixOS box, the node has a QEMU of its own.
 mount -t tmpfs none usr/lib/0sim/qemu
 if [[ ${keeps_state-} ]]; then
-	mkdir -p srv/state home/alice var/lib/zerosim-queue
+	mkdir -p srv/state home/alice var/lib/zerosim{,-queue}
 	mount -t 9p -o trans=virtio,msize=512000 state srv/state
 	install -d -o 1000 srv/state/alice
-	mkdir -p srv/state/queue
+	mkdir -p srv/state/{queue,targets}
+	mount --bind srv/state/targets var/lib/zerosim
 	mount --bind srv/state/alice home/alice
 	mount --bind srv/state/queue var/lib/zerosim-queue
 fi
