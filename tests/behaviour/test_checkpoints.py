@@ -95,7 +95,9 @@ def test_a_checkpoint_is_small_and_private(zerosim, saving):
     folder = zerosim.cwd / "saved"
     # Its struct page array alone is 128M.
     assert (folder / "data").stat().st_size < 48 << 20
-    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()])
+    assert not any(
+        stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]
+    )
 
 
 def test_a_checkpoint_of_a_restored_target_outlives_its_parent(zerosim, copy):
@@ -229,7 +231,9 @@ def here(zerosim, file):
 
 def on_the_queue(zerosim, file):
     zerosim.output("sweep", "--queue", file)
-    wait_until(lambda: json.loads(zerosim.output("queue", "--json"))["sweeps"][0]["state"] == "done")
+    wait_until(
+        lambda: json.loads(zerosim.output("queue", "--json"))["sweeps"][0]["state"] == "done"
+    )
 
 
 def on_slurm(zerosim, file):

@@ -18,7 +18,7 @@ RECORD := $(SRC)/mm/zbit/record_codec.c $(SRC)/mm/zbit/avx2.S
 ZTIER := $(SRC)/mm/ztier.c
 GROUP := $(SRC)/arch/x86/kvm/vtime/group.c
 MODEL := $(SRC)/arch/x86/kvm/vtime/model.c
-HEADERS := $(wildcard *.h shim/*.h) $(SRC)/crypto/stride_codec.h \
+HEADERS := $(wildcard *.h shim/*) $(SRC)/crypto/stride_codec.h \
 	$(SRC)/mm/zbit/record_codec.h $(SRC)/mm/zbit/avx2.h \
 	$(SRC)/arch/x86/include/asm/kvm_vtime_group.h
 

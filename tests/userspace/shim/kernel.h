@@ -10,14 +10,7 @@
 #define SHIM_KERNEL_H
 
 #ifdef __ASSEMBLER__
-
-#define __ASSEMBLY__
-#define RET			ret
-#define SYM_FUNC_START(name)	.globl name; name :
-#define SYM_FUNC_END(name)	.size name, . - name
-
-	.section .note.GNU-stack, "", @progbits
-
+#include "linkage.S"
 #else
 
 #include <assert.h>

@@ -66,7 +66,8 @@ int zbit_check_piece(const struct zbit_piece *piece, size_t len)
 {
 	const unsigned long *recorded = zbit_bitmap(piece->recorded);
 	const unsigned long *plain = zbit_bitmap(piece->plain);
-	u64 **nowhere __free(kfree) = NULL;
+	u64 **nowhere;
+	int err;
 
 	if (len < sizeof(*piece) || piece->pad || piece->record_len > RECORD_MAX_SIZE ||
 	    !piece->record_len != bitmap_empty(recorded, PTRS_PER_PTE) ||
@@ -79,7 +80,9 @@ int zbit_check_piece(const struct zbit_piece *piece, size_t len)
 	nowhere = kcalloc(PTRS_PER_PTE, sizeof(*nowhere), GFP_KERNEL);
 	if (!nowhere)
 		return -ENOMEM;
-	return zbit_decode(piece->data, piece->record_len, nowhere, 0, PTRS_PER_PTE);
+	err = zbit_decode(piece->data, piece->record_len, nowhere, 0, PTRS_PER_PTE);
+	kfree(nowhere);
+	return err;
 }
 
 /**
