@@ -3,7 +3,6 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <linux/zbit.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -25,8 +24,12 @@ static struct {
 
 static char *copy;
 static int file;
-static long supplied, refused;
-static bool mutating;
+
+/* The supplier is a process of its own, as its faults must not need the lock of this one. */
+static volatile struct {
+	long supplied, refused;
+	bool mutating;
+} *shared;
 
 /* Each fourth extent is zero, regular, sparse, or noisy in one page. */
 static void draw(char *memory, size_t extent)
@@ -75,12 +78,12 @@ static bool offer_mutant(struct zbit_transfer t, unsigned int *seed)
 	t.buf = (uintptr_t)bytes;
 	taken = !ioctl(file, ZBIT_SUPPLY, &t);
 	must(taken || errno == EINVAL);
-	refused += !taken;
+	shared->refused += !taken;
 	free(bytes);
 	return taken;
 }
 
-static void *supplier(void *arg)
+static void supply(void)
 {
 	struct zbit_transfer t = {};
 	unsigned int seed = 1;
@@ -90,11 +93,11 @@ static void *supplier(void *arg)
 
 		t.buf = (uintptr_t)saved[extent].piece;
 		t.len = saved[extent].len;
-		supplied++;
-		if (!mutating || !offer_mutant(t, &seed))
+		shared->supplied++;
+		if (!shared->mutating || !offer_mutant(t, &seed))
 			must(!ioctl(file, ZBIT_SUPPLY, &t));
 	}
-	return NULL;
+	exit(0);
 }
 
 static int attach(size_t extent)
@@ -119,7 +122,6 @@ static void attach_afresh(size_t from, size_t to)
 void transfer(void)
 {
 	char *memory = map_marked(SIZE), *expected = map_plain(SIZE);
-	pthread_t thread;
 
 	file = prctl(PR_OPEN_ZBIT, syscall(SYS_pidfd_open, getpid(), 0), 0, 0, 0);
 	report("opened", file >= 0);
@@ -139,10 +141,13 @@ void transfer(void)
 	report("wrong_after_export", !!memcmp(memory, expected, SIZE));
 
 	copy = map_plain(SIZE);
-	must(!pthread_create(&thread, NULL, supplier, NULL));
+	shared = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	must(shared != MAP_FAILED && !madvise(memory, SIZE, MADV_DONTFORK));
+	if (!fork())
+		supply();
 	attach_afresh(0, EXTENTS);
 	report("wrong_first_byte", copy[EXTENT] != expected[EXTENT]);
-	report("supplied_for_one_byte", supplied);
+	report("supplied_for_one_byte", shared->supplied);
 	report("attached_twice", !attach(1) || !attach(2));
 	report("wrong_by_fault", !!memcmp(copy, expected, SIZE));
 
@@ -155,13 +160,13 @@ void transfer(void)
 	memset(expected + EXTENT + PAGE, 0, 4 * EXTENT);
 	report("wrong_by_dontneed", !!memcmp(copy, expected, SIZE));
 
-	mutating = true;
+	shared->mutating = true;
 	for (int i = 0; i < MUTANTS; i++) {
 		size_t extent = i % 2 ? 5 : 6;
 
 		attach_afresh(extent, extent + 1);
 		count_nonzero(copy + extent * EXTENT + i % 512 * PAGE, PAGE);
 	}
-	report("mutants_refused", refused);
-	report("mutants_taken", MUTANTS - refused);
+	report("mutants_refused", shared->refused);
+	report("mutants_taken", MUTANTS - shared->refused);
 }
