@@ -86,6 +86,7 @@ def test_two_runs_at_once_each_go_on_from_the_checkpoint(zerosim, saving):
         assert (run.out / "log").read_text() == "before\nafter\n"
         assert (run.result["from"], run.result["metrics"]) == (saving.result["saved"], {})
         assert run.result["target"]["memory_bytes"] == 8 << 30
+        assert "no guard" not in run.stderr
     assert len(randoms) == 2
     assert (saving.out / "log").read_text() == "before\n"
     assert digests(folder) == before
@@ -109,7 +110,8 @@ def test_a_checkpoint_of_a_restored_target_outlives_its_parent(zerosim, copy):
 
 
 def test_a_command_that_fails_saves_nothing(zerosim, saving):
-    zerosim.run(*PLATFORM, "--from", "saved", "--save", "not", "--", "false").ended("failed", 1)
+    run = zerosim.run(*PLATFORM, "--from", "saved", "--save", "not", "--", "false")
+    assert "nothing was saved in not" in run.ended("failed", 1).stderr
     assert not (zerosim.cwd / "not").exists()
     assert drafts(zerosim) == []
 
@@ -155,6 +157,13 @@ def test_a_running_command_goes_on_in_both_targets(zerosim):
     assert zerosim.run(*PLATFORM, "--from", "first", "echo", "new").ok().stdout == b"new\n"
 
 
+def test_a_target_that_had_no_command_gives_a_shell(zerosim, saving):
+    zerosim.detach("idle", "--from", "saved")
+    zerosim.output("checkpoint", "idle", "idle")
+    zerosim.output("stop", "idle")
+    zerosim.run(*PLATFORM, "--from", "idle", stdin=b"exit 4\n").ended("failed", 4)
+
+
 def test_no_vcpus_clock_steps_back_or_jumps_across_a_restore(zerosim):
     bare.compile_static([Path(__file__).with_name("steps.c")], zerosim.cwd / "steps", ["-pthread"])
     args = ("-m", "256M", "-c", "2", "--drift", "5ms", "--loose-clock", *zerosim.quick)
@@ -171,6 +180,7 @@ def test_no_vcpus_clock_steps_back_or_jumps_across_a_restore(zerosim):
     [
         ("--from saved -m 16G", "has --memory=8G, which --memory=16G contradicts"),
         ("--from saved --network", "has no --network, which --network contradicts"),
+        ("--from saved --slow-disk latency=1ms", "has no --slow-disk"),
         ("--from saved --engine tcg", "has --engine=exact"),
         ("--from saved --workload boot", "needs a target that has booted with initcall_debug"),
         ("--from saved --window 0M", "needs zbit"),
@@ -178,6 +188,8 @@ def test_no_vcpus_clock_steps_back_or_jumps_across_a_restore(zerosim):
         ("--from absent", "absent: there is no such checkpoint"),
         ("--from .", "it is no checkpoint"),
         ("--save saved", "saved: it exists"),
+        ("--save changes/new", "changes is no folder"),
+        ("--save same --out ./same", "name the same folder"),
     ],
 )
 def test_what_contradicts_a_checkpoint_is_refused(zerosim, saving, args, message):

@@ -51,7 +51,7 @@ def test_its_own_files_with_our_names_are_kept_beside_ours(run):
 def test_a_writer_gets_to_finish_and_a_sleeper_is_not_waited_for(run):
     assert gzip.decompress((run.out / "numbers.gz").read_bytes()).count(b"\n") == 30000
     (warning,) = [warning for warning in run.result["warnings"] if "cut short" in warning]
-    assert "left sleep running" in warning
+    assert "sleep was left running" in warning
     assert run.result["time"]["target_s"] < 5
 
 

@@ -49,7 +49,7 @@ pub fn await_writers(kept: &[PathBuf], inputs: &[PathBuf]) -> Option<String> {
         if rested > most_rest || start.elapsed() > most_time {
             let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
             return Some(format!(
-                "the command left {} running, and what that was writing may be cut short",
+                "{} was left running, and what it was writing may be cut short",
                 name.trim()
             ));
         }

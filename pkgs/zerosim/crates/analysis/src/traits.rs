@@ -98,7 +98,8 @@ pub fn of(record: &Value) -> Traits {
         let role = if NOTED_OPTIONS.contains(&&**name) { Role::Noted } else { Role::Asked };
         add(name, role, Some(show(value)).filter(|_| !IGNORED_OPTIONS.contains(&&**name)));
     }
-    add("kernel-path", Role::Noted, known("/provenance/kernel_image"));
+    let kernel_path = known("/provenance/kernel_image").filter(|_| field("/from").is_none());
+    add("kernel-path", Role::Noted, kernel_path);
     add("checkpoint-path", Role::Noted, known("/from/path"));
     add("directory", Role::Noted, known("/provenance/cwd"));
     add("platform-ram", Role::Noted, size("/platform/memory_bytes"));

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
-use clap::{ArgMatches, CommandFactory, Parser};
+use clap::{ArgGroup, ArgMatches, CommandFactory, Parser};
 use serde::Serialize;
 use zerosim_shared::monitor::Monitor;
 use zerosim_shared::size::Size;
@@ -35,6 +35,7 @@ use crate::slow::memory::MemorySpec;
 use crate::threshold::Threshold;
 
 #[derive(Parser, Serialize)]
+#[command(group(ArgGroup::new("disk").args(["scratch_disk", "from"]).multiple(true)))]
 #[serde(rename_all = "kebab-case")]
 pub struct RunSpec {
     /// The target's RAM, such as 512G or 1.5T
@@ -52,7 +53,7 @@ pub struct RunSpec {
     #[serde(serialize_with = "as_typed")]
     pub scratch_disk: Option<Size>,
     /// Give that disk a speed in target time, as in latency=100us,bandwidth=500M
-    #[arg(long, value_name = "KEY=VALUE,...", requires = "scratch_disk")]
+    #[arg(long, value_name = "KEY=VALUE,...", requires = "disk")]
     #[serde(serialize_with = "as_typed")]
     pub slow_disk: Option<SlowDisk>,
     /// Slow its RAM, or a tier of it, as in size=1T,read=300ns,write=1us,bandwidth=10G
@@ -206,6 +207,11 @@ impl RunSpec {
     /// Whether the run starts a shell because it was given no command or workload.
     pub fn runs_default_shell(&self) -> bool {
         self.command.is_empty() && self.workload.is_none() && !self.detach
+    }
+
+    /// Whether the target only waits to be given commands by `0sim exec`.
+    pub fn idles(&self) -> bool {
+        self.command.is_empty() && self.workload.is_none() && self.detach
     }
 
     /// Returns the options as `result.json` stores them. Two runs that asked for the same thing

@@ -9,7 +9,7 @@ use std::{fs, io, thread};
 
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use zerosim_shared::procfs::Counters;
-use zerosim_shared::size::{GIB, MIB};
+use zerosim_shared::size::{GIB, MIB, PAGE};
 
 /// The smallest target whose bitmaps are paged out. Below this, the saving is not worth the faults
 /// on QEMU's other memory, which is paged out with them.
@@ -19,13 +19,23 @@ const PIECE: usize = GIB as usize;
 /// How much QEMU may fill before it has to wait for that to be paged out.
 const BATCH: u64 = 64 * MIB;
 const INTERVAL: Duration = Duration::from_millis(50);
+/// QEMU has three bitmaps, with a bit for each page.
+const BYTES_PER_BITMAP_BYTE: u64 = 8 * PAGE / 3;
+/// How long the bitmaps of a restored target stay, if there is room. Paging them out takes longer
+/// than the rest of a restore, and a short run need never do it.
+const RESPITE: Duration = Duration::from_secs(30);
 
 /// Pages the bitmaps out as QEMU makes them, until it has set up all `memory` bytes of the target's
 /// RAM. That only saves memory, so a failure is no reason to end the run or to try again.
-pub fn follow(qemu: &Child, memory: u64) {
+pub fn follow(qemu: &Child, memory: u64, is_restored: bool) {
     let id = qemu.id();
+    let room = Counters::meminfo().map_or(0, |meminfo| meminfo.get("MemAvailable") / 3);
+    let may_wait = is_restored && memory / BYTES_PER_BITMAP_BYTE < room;
     if let Ok(pidfd) = pidfd_open(Pid::from_child(qemu), PidfdFlags::empty()) {
-        thread::spawn(move || page_out_in_batches(id, &pidfd, memory));
+        thread::spawn(move || {
+            thread::sleep(if may_wait { RESPITE } else { Duration::ZERO });
+            page_out_in_batches(id, &pidfd, memory)
+        });
     }
 }
 

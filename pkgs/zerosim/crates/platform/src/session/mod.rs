@@ -177,7 +177,7 @@ impl Session {
         let (guard, stall) =
             (GuardClient::start(qemu.id(), &target.name), Stall::new(target.stall));
         if target.memory >= bitmaps::MIN_TARGET && !target.ground_truth {
-            bitmaps::follow(&qemu, target.memory);
+            bitmaps::follow(&qemu, target.memory, target.restored.is_some());
         }
         let (machine, (reporter, news)) = (Machine::new(&qemu, monitor)?.into(), mpsc::channel());
         Ok(Self {

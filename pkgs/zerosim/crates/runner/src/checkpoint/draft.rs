@@ -52,6 +52,9 @@ impl Draft {
                 path.symlink_metadata().is_err(),
                 "it exists, and a checkpoint replaces nothing"
             );
+            if let Some(file) = path.ancestors().find(|above| above.is_file()) {
+                bail!("{} is no folder", file.display());
+            }
             path.file_name().context("it is no name for a folder").map(drop)
         };
         check().map_err(|error| BadFile::new(path, error))

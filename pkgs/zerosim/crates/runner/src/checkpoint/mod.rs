@@ -45,6 +45,9 @@ pub struct Origin {
     pub is_amd: bool,
     pub tsc_khz: u64,
     pub has_terminal: bool,
+    /// Whether the target had no command of the user's, and so has none to take over.
+    #[serde(default)]
+    pub idles: bool,
     /// The settings of a declared target.
     pub declared: Option<declared::Target>,
 }
@@ -145,7 +148,7 @@ impl Checkpoint {
             let digest = digester::of_file(&self.path.join(KERNEL)).ok();
             ensure!(
                 digest.as_ref() == Some(&self.manifest.kernel_digest),
-                "its {KERNEL} is damaged"
+                "its {KERNEL} is damaged or missing"
             );
             self.index().map(drop)
         };
@@ -164,6 +167,7 @@ impl Origin {
             is_amd: platform.is_amd,
             tsc_khz: platform.tsc_khz,
             has_terminal: false,
+            idles: false,
             declared: None,
         }
     }

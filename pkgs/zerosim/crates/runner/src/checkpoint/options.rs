@@ -28,7 +28,9 @@ fixed! {
     "cpus" => cpus,
     "nodes" => nodes,
     "scratch-disk" => scratch_disk,
+    "slow-disk" => slow_disk,
     "slow-memory" => slow_memory,
+    "slow-event" => slow_event,
     "quartz" => quartz,
     "share" => share,
     "network" => network,
@@ -102,6 +104,9 @@ pub fn adopt(spec: &mut RunSpec, folder: &Path) -> Result<(), BadFile> {
     let needed = spec.workload.as_ref().map_or("", |(_, workload)| workload.kernel_params());
     if !saved.append.join(" ").contains(needed) {
         return refuse(format!("the workload needs a target that has booted with {needed}"));
+    }
+    if let Some(share) = saved.share.iter().find(|share| !share.is_dir()) {
+        return refuse(format!("its target shares {}, which is no folder here", share.display()));
     }
     take_fixed(spec, saved);
     Ok(())

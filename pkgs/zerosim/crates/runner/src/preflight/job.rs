@@ -35,7 +35,7 @@ pub fn of(spec: &RunSpec, target: &Target) -> Result<Job, PreflightError> {
             env.clear();
             vec![format!("{GUEST_DIR}/libexec/0sim-workload").into(), workload.into()]
         }
-        None if spec.command.is_empty() && spec.detach => vec!["sleep".into(), "infinity".into()],
+        None if spec.idles() => vec!["sleep".into(), "infinity".into()],
         None if spec.command.is_empty() => vec!["bash".into()],
         None => spec.command.clone(),
     };

@@ -133,7 +133,8 @@ pub fn check(
     };
     tracing::debug!(?target, ?platform, "checked the run");
     let (agent, mut job) = (install.agent()?, job::of(spec, &target)?);
-    let is_running = from.as_ref().is_some_and(|from| from.manifest.is_running);
+    let manifest = from.as_ref().map(|from| &from.manifest);
+    let is_running = manifest.is_some_and(|saved| saved.is_running && !saved.origin.idles);
     if is_running && spec.command.is_empty() && spec.workload.is_none() {
         job.argv.clear();
     }

@@ -60,6 +60,8 @@ pub enum RunError {
     NameInUse(String),
     #[error("--forward cannot listen on 127.0.0.1:{0}: {1}")]
     NoPort(u16, io::Error),
+    #[error("--save and --out name the same folder")]
+    SavedAsResult,
 }
 
 pub fn run(mut spec: RunSpec) -> Result<u8> {
@@ -82,6 +84,10 @@ pub fn run(mut spec: RunSpec) -> Result<u8> {
         settings = preflight::check(spec, &machine, &install)?;
     }
     let out = ResultDir::choose(spec.out.as_deref(), spec.name.as_deref())?;
+    let place = |path: &Path| std::path::absolute(path).ok();
+    if spec.save.as_deref().is_some_and(|save| place(save) == place(&out)) {
+        return Err(RunError::SavedAsResult.into());
+    }
     if spec.dry_run {
         return print_command_lines(&settings, &install).map(|()| 0);
     }
@@ -164,6 +170,7 @@ fn start(
     if !settings.target.ground_truth && settings.target.window > 0 {
         let origin = Origin {
             has_terminal: settings.job.terminal.is_some(),
+            idles: spec.idles() && !settings.job.argv.is_empty(),
             declared: declared.cloned(),
             ..Origin::new(spec, &settings.target.kernel, &settings.platform)
         };

@@ -31,6 +31,8 @@ const FIRMWARE_SLACK: u64 = 16 * MIB;
 /// The longest kernel release that `uname` can return.
 const MAX_RELEASE: usize = 64;
 const MAX_AGENT_WARNINGS: usize = 3;
+/// The number of the sample by which a guard will have answered, if there is one.
+const GUARDED_BY: u32 = 8;
 
 pub fn first(spec: &RunSpec, machine: &Machine, settings: &Settings, digests: Digests) -> Record {
     let Settings { target, platform, job, warnings, .. } = settings;
@@ -114,6 +116,7 @@ pub struct Recorder {
     pub record: Record,
     /// The budgets that have been warned of, so that each gets only one warning.
     warned: HashSet<Budget>,
+    samples: u32,
     has_guard: bool,
     has_booted: bool,
     agent_warnings: usize,
@@ -169,8 +172,12 @@ impl Recorder {
             slow.charged = charged;
         }
 
+        self.samples = self.samples.saturating_add(1);
+        self.has_guard |= sample.standing.is_some();
+        if self.samples == GUARDED_BY && !self.has_guard {
+            warnings.push("no guard watches this platform's budgets".into());
+        }
         let standing = sample.standing.as_ref()?;
-        self.has_guard = true;
         *paused =
             standing.paused.map(|gauge| shortage::explain(gauge, standing.holdings, platform));
         let low = standing.gauges.iter().filter(|gauge| gauge.level() != Level::Ample);
@@ -190,9 +197,6 @@ impl Recorder {
                 if let Some(seen) = memory_bytes.filter(|s| s.abs_diff(asked) > FIRMWARE_SLACK) {
                     let (seen, asked) = (Size(seen), Size(asked));
                     warnings.push(format!("the target's memory map has {seen}, not {asked}"));
-                }
-                if !self.has_guard && !target.ground_truth {
-                    warnings.push("no guard watches this platform's budgets".into());
                 }
             }
             FromAgent::Stage(Stage::Running) if time.boot_wall_s.is_none() => {

@@ -135,6 +135,9 @@ impl<'a> Run<'a> {
         record
             .warnings
             .extend(events.map(|events| format!("the target's kernel reported {events}")));
+        if let Some(path) = self.save.as_ref().filter(|_| self.draft.is_some()) {
+            record.warnings.push(format!("nothing was saved in {}", path.display()));
+        }
         record.time.wall_s = self.started.elapsed().as_secs_f64();
         record.outcome = verdict.outcome;
         record.exit_code = Some(verdict.status);
