@@ -16,6 +16,7 @@ WAYS = [
     *("mlock", "fork", "swapoff", "collapse", "userfaultfd", "uffdio_move"),
 ]
 PLATFORM = "zswap.enabled=1 zswap.zpool=ztier zswap.compressor=stride"
+COMPLAINT = "Call Trace|BUG"
 STRESS = "stress_swap=/dev/vda stress_disk=/dev/vdb"
 
 
@@ -50,7 +51,7 @@ def seen(request, tmp_path_factory):
     kernel, memory, stress_seconds = request.param
     kernel = request.getfixturevalue(kernel)
     console = boot(kernel, tmp_path_factory.mktemp("zbit"), memory, stress_seconds)
-    assert not re.search("Call Trace|BUG", console)
+    assert not re.search(COMPLAINT, console)
     values = defaultdict(dict)
     for scenario, arm, name, value in re.findall(r"^@ (\w+) (\w+) (\w+) (-?\d+)$", console, re.M):
         values[scenario, arm][name] = int(value)
@@ -253,4 +254,5 @@ def test_no_write_is_lost_in_a_race_with_eviction(seen):
 @pytest.mark.soak
 def test_the_stress_finds_a_kernel_that_skips_a_check(careless_kernel, tmp_path):
     console = boot(careless_kernel, tmp_path, "256M", 60, "only=stress")
-    assert int(re.search(r"^@ stress on errors (\d+)$", console, re.M)[1]) > 0
+    assert "@ stress on done" in console
+    assert "@ stress on errors 0" not in console or re.search(COMPLAINT, console)

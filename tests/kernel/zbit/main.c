@@ -150,16 +150,19 @@ static void traced(void)
 /* Opts in as the launcher does: between fork and exec. */
 static void spawn(const struct scenario *which, bool on)
 {
+	pid_t child;
+
 	if (which->part)
 		set(which->part, on ? "Y" : "N");
 	if (which->without)
 		set(which->without, "N");
-	if (!fork()) {
+	child = fork();
+	if (!child) {
 		must(!(on || which->part) || !opt_in());
 		execl("/init", "init", which->name, on ? "on" : "off", NULL);
 		exit(1);
 	}
-	wait(NULL);
+	waitpid(child, NULL, 0);
 	if (which->part)
 		set(which->part, "Y");
 	if (which->without)

@@ -32,11 +32,22 @@ void prepare_sweepers(void)
 	must(!pthread_barrier_init(&together, NULL, 2));
 }
 
+/* A barrier lets one thread go long before the other. This has both run at once. */
+static void meet(void)
+{
+	static long arrivals;
+	long mine = __atomic_fetch_add(&arrivals, 1, __ATOMIC_RELAXED);
+
+	while (__atomic_load_n(&arrivals, __ATOMIC_RELAXED) <= (mine | 1))
+		;
+}
+
 static void visit(int index, size_t mine, unsigned int *seed)
 {
 	size_t start = index * EXTENT, page = start + (2 + rand_r(seed) % 255 * 2 + mine) * PAGE;
 	bool zaps = rand_r(seed) % 4 == 0;
 
+	meet();
 	if (zaps)
 		must(!madvise(memory + page, PAGE, MADV_DONTNEED));
 	__atomic_add_fetch((long *)(memory + start), 1, __ATOMIC_RELAXED);
