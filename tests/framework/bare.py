@@ -15,7 +15,8 @@ from pathlib import Path
 from framework.checkout import BUILD, QEMU, ROOT
 
 UAPI = ROOT / "pkgs/kernel-0sim/src/include/uapi"
-CMDLINE = "console=ttyS0,115200 quiet panic=-1 mitigations=off"
+# A quiet console would hide a WARN, so it is quiet only until init starts.
+CMDLINE = "console=ttyS0,115200 quiet sysctl.kernel.printk=5 panic=-1 mitigations=off"
 # Bochs reports its model's TSC rate and not its own, and its APICv crashes a guest of stock KVM.
 # A triple fault ends it, where any other reset would not.
 BOCHS_CMDLINE = "tsc_early_khz=200000 kvm_intel.enable_apicv=0 reboot=triple"

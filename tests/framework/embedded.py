@@ -11,7 +11,8 @@ from framework.zerosim import MIB, PATIENCE
 CPU = "max,phys-bits={},la57=off,erms=off,fsrm=off"
 MACHINE = "q35,smm=off,hpet=off,sata=off,smbus=off,i8042=off,vmport=off"
 PARAMS = (
-    "root=/dev/vda init=/usr/local/sbin/test-init.sh console=ttyS0 quiet panic=-1 oops=panic"
+    "root=/dev/vda init=/usr/local/sbin/test-init.sh console=ttyS0 quiet panic=-1 oops=panic "
+    "sysctl.kernel.printk=5"
     " mitigations=off tsc=reliable no_timer_check"
 )
 

@@ -33,6 +33,8 @@ static_assert(ZBIT_MIN_WINDOW >= 2 * PMD_SIZE);
 DEFINE_STATIC_KEY_FALSE(zbit_used);
 EXPORT_SYMBOL_GPL(zbit_used);
 
+static struct lock_class_key zbit_records_class;
+
 static struct zbit *zbit_alloc(unsigned long window)
 {
 	struct zbit *zbit = kzalloc(sizeof(*zbit), GFP_KERNEL_ACCOUNT);
@@ -46,6 +48,8 @@ static struct zbit *zbit_alloc(unsigned long window)
 	INIT_LIST_HEAD(&zbit->evicted);
 	xa_init_flags(&zbit->folds, XA_FLAGS_ACCOUNT);
 	xa_init_flags(&zbit->records, XA_FLAGS_ACCOUNT);
+	/* It nests inside that of the folds, whose class it would share. */
+	lockdep_set_class(&zbit->records.xa_lock, &zbit_records_class);
 	mutex_init(&zbit->import_lock);
 	spin_lock_init(&zbit->spares_lock);
 	INIT_LIST_HEAD(&zbit->spares);
