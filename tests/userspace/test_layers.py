@@ -14,8 +14,9 @@ BELOW = {
     "model": {"sys"},
     "platform": {"model", "sys"},
     "files": {"sys"},
-    "runner": {"files", "platform", "model", "sys"},
-    "analysis": {"model", "sys"},
+    "profile": {"sys"},
+    "runner": {"files", "platform", "profile", "model", "sys"},
+    "analysis": {"profile", "model", "sys"},
 }
 
 

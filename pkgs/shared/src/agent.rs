@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::files::Change;
+use crate::mappings;
 use crate::monitor::{Monitor, Source};
 
 /// The virtio-serial port that carries these messages.
@@ -58,6 +59,8 @@ pub struct Setup {
     pub is_unprivileged: bool,
     /// Whether a command that succeeds ends in [`FromAgent::Parked`].
     pub parks: bool,
+    /// Whether a profiler needs [`FromAgent::Mappings`].
+    pub is_profiled: bool,
 }
 
 /// One of a process's resource limits. `resource` is its number in Linux.
@@ -163,6 +166,11 @@ pub enum FromAgent {
     Frozen(u32),
     /// Comes in place of the main job's exit. What the command has left running is still there.
     Parked,
+    Mappings(Vec<mappings::Change>),
+    /// A module may have been loaded or unloaded.
+    ModulesChanged,
+    /// By how much each counter of `/proc/vmstat` has changed over the command.
+    Vmstat(Vec<(String, i64)>),
 }
 
 /// What the target wrote under its working directory, and the agent has copied to the result.

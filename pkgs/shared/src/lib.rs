@@ -5,6 +5,7 @@ pub mod chain;
 pub mod channel;
 pub mod duration;
 pub mod files;
+pub mod mappings;
 pub mod metric;
 pub mod monitor;
 pub mod numa;

@@ -13,6 +13,7 @@ use zerosim_shared::size::Size;
 use zerosim_sys::appliance::SETTINGS_FILE;
 
 use crate::commands::platform::PlatformCommand;
+use crate::commands::scale::ScaleArgs;
 use crate::commands::status::StatusArgs;
 use crate::commands::sweep::SweepArgs;
 use crate::queue::QueueArgs;
@@ -43,8 +44,10 @@ impl Cli {
     pub fn read() -> Self {
         let matches = Self::command().get_matches();
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        if let (Command::Run(spec), Some((_, matches))) = (&mut cli.command, matches.subcommand()) {
-            spec.note_given(matches);
+        match (&mut cli.command, matches.subcommand()) {
+            (Command::Run(spec), Some((_, matches))) => spec.note_given(matches),
+            (Command::Scale(args), Some((_, matches))) => args.note_given(matches),
+            _ => {}
         }
         cli
     }
@@ -55,6 +58,10 @@ pub enum Command {
     /// Boot a target, run a command in it, and pass its input, output and exit status through
     #[command(after_help = EXIT_STATUS)]
     Run(Box<RunSpec>),
+    /// Profile a command at several sizes, and name the function that will not scale
+    #[command(after_help = "It also takes the options of `0sim run` that a sweep can set.\n\
+                            Exit status: as for `0sim sweep`")]
+    Scale(Box<ScaleArgs>),
     /// Make a matrix of runs from one file, or those of them that are missing
     #[command(after_help = "Exit status: 0 all runs are ok, 1 some failed, 2 a bad file, \
                             125 some have no result, 130 interrupted")]

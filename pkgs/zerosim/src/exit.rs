@@ -5,6 +5,7 @@ use std::io;
 use anyhow::Error;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zerosim_analysis::compare::CompareError;
+use zerosim_analysis::scale::ScaleError;
 use zerosim_model::limits::LimitError;
 use zerosim_runner::embedded::BootError;
 use zerosim_runner::engine::EngineError;
@@ -51,6 +52,7 @@ pub fn is_refusal(error: &Error) -> bool {
         Error::is::<PreflightError>,
         Error::is::<QueueError>,
         Error::is::<RunError>,
+        Error::is::<ScaleError>,
         Error::is::<SpecError>,
         Error::is::<StartError>,
     ];

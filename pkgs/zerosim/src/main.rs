@@ -45,6 +45,7 @@ fn dispatch(command: Command) -> Result<u8> {
         }
         Command::Run(spec) => run::run(*spec),
         Command::Sweep(args) => commands::sweep::run(&args),
+        Command::Scale(args) => commands::scale::run(&args),
         Command::Queue(args) => queue::run(&args).map(|()| 0),
         Command::Compare(args) => compare::run(&args).map(|()| 0),
         Command::Report(args) => report::run(&args).map(|()| 0),

@@ -18,10 +18,11 @@ use crate::freeze::Freezer;
 use crate::jobs::{self, Jobs};
 use crate::kernel_log::KernelLog;
 use crate::leftovers;
+use crate::mappings::Watcher;
 use crate::monitor::Monitors;
 use crate::phase::Phases;
 use crate::root::Root;
-use crate::usage::Usage;
+use crate::usage::{Usage, Vmstat};
 
 pub struct Life {
     pub platform: Sender<FromAgent>,
@@ -86,6 +87,8 @@ impl Life {
 
         loop {
             let monitors = Monitors::start(&setup.monitors, &job, &platform);
+            let watcher = setup.is_profiled.then(|| watch_mappings(&platform)).flatten();
+            let vmstat = Vmstat::now();
             phases.begin()?;
             let started = if job.argv.is_empty() {
                 platform.send(&FromAgent::Job(MAIN_JOB, FromJob::WantsStdin)).map(Ok)?
@@ -99,6 +102,7 @@ impl Life {
 
             if news.is_restored {
                 monitors.finish();
+                watcher.into_iter().for_each(Watcher::finish);
             } else {
                 let exit = started.err().unwrap_or_else(|| jobs.exit());
                 let parks = setup.parks && exit == Exit::Code(0);
@@ -109,7 +113,9 @@ impl Life {
                     jobs.kill_all();
                 }
                 phases.finish()?;
+                platform.send(&vmstat.change())?;
                 monitors.finish();
+                watcher.into_iter().for_each(Watcher::finish);
                 usage.finish()?;
                 shared.finish()?;
                 kernel_log.as_ref().map_or(Ok(()), KernelLog::catch_up)?;
@@ -127,6 +133,15 @@ impl Life {
             shared.changed.notify_all();
         }
     }
+}
+
+fn watch_mappings(platform: &Sender<FromAgent>) -> Option<Watcher> {
+    let warn = |error| {
+        let warning =
+            format!("the profile has no programs' symbols, for want of perf events: {error}");
+        platform.send(&FromAgent::Warning(warning))
+    };
+    Watcher::start(platform.clone()).map_err(warn).ok()
 }
 
 fn listen(port: File, shared: &Shared, jobs: &Jobs, root: &Root, freezer: &Freezer) {

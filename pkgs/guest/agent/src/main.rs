@@ -12,6 +12,7 @@ mod kernel_log;
 mod leftovers;
 mod life;
 mod machine;
+mod mappings;
 mod monitor;
 mod network;
 mod output;

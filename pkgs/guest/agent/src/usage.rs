@@ -71,6 +71,23 @@ impl Usage {
     }
 }
 
+/// The kernel's counters of its memory management, as they were before the command.
+pub struct Vmstat(Counters);
+
+impl Vmstat {
+    pub fn now() -> Self {
+        Self(Counters::vmstat().unwrap_or(String::new().into()))
+    }
+
+    pub fn change(&self) -> FromAgent {
+        let now = Self::now();
+        let pairs = self.0.iter().zip(now.0.iter());
+        let changes =
+            pairs.map(|((name, then), (_, now))| (name.into(), now.wrapping_sub(then) as i64));
+        FromAgent::Vmstat(changes.collect())
+    }
+}
+
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }

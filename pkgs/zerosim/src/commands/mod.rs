@@ -3,6 +3,7 @@
 pub mod calibrate;
 pub mod doctor;
 pub mod platform;
+pub mod scale;
 pub mod selftest;
 pub mod status;
 pub mod sweep;

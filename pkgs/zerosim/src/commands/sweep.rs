@@ -46,65 +46,105 @@ pub struct SweepArgs {
     pub sbatch_options: Vec<OsString>,
 }
 
+/// What becomes of a sweep's plan.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode<'a> {
+    Here,
+    Queue,
+    /// It has more options for sbatch.
+    Slurm(&'a [OsString]),
+    List,
+}
+
+/// A sweep file that has been read.
+pub struct Job<'a> {
+    /// What errors call it.
+    pub shown: PathBuf,
+    /// Its real path.
+    pub path: PathBuf,
+    /// The name of its directory, unless there is an `out`.
+    pub stem: String,
+    pub text: String,
+    pub out: Option<&'a Path>,
+}
+
 pub fn run(args: &SweepArgs) -> Result<u8> {
+    let read = || Ok((toml_file::read_text(&args.file)?, args.file.canonicalize()?));
+    let (text, path) = read().map_err(|error: anyhow::Error| BadFile::new(&args.file, error))?;
+    let stem = args.file.file_stem().unwrap_or_default().to_string_lossy().into();
+    let job = Job { shown: args.file.clone(), path, stem, text, out: args.out.as_deref() };
+    let mode = match (args.queue, args.slurm, args.dry_run) {
+        _ if args.check => return Ok(plan(&job, None, &Install::locate()?).map(|_| 0)?),
+        (true, ..) => Mode::Queue,
+        (_, true, _) => Mode::Slurm(&args.sbatch_options),
+        (.., true) => Mode::List,
+        _ => Mode::Here,
+    };
+    start(&job, mode).map(|(status, _)| status)
+}
+
+/// Returns the exit status, and the sweep's directory as the user would write it.
+pub fn start(job: &Job, mode: Mode) -> Result<(u8, PathBuf)> {
     let cwd = std::env::current_dir().map_err(PreflightError::NoCwd)?;
     let install = Install::locate()?;
-    let (mut plan, text) =
-        read(args, &install).map_err(|error| BadFile::new(args.file.clone(), error))?;
-    if args.check {
-        return Ok(0);
-    }
-    if args.slurm {
+    let mut plan = plan(job, Some(mode), &install)?;
+    if let Mode::Slurm(_) = mode {
         slurm::check()?;
     }
-    let spool = args.queue.then(queue::Spool::open).transpose()?;
+    let spool = (mode == Mode::Queue).then(queue::Spool::open).transpose()?;
 
-    let lock = (!args.dry_run).then(|| home::lock(&cwd, args.out.as_deref()));
-    let stem = args.file.file_stem().unwrap_or_default().to_string_lossy();
-    let source = Source { path: &plan.file, text: &text };
-    let Home { shown, dir, plan: stored } = home::find(&cwd, args.out.as_deref(), &stem, &source)?;
+    let lock = (mode != Mode::List).then(|| home::lock(&cwd, job.out));
+    let source = Source { path: &plan.file, text: &job.text };
+    let Home { shown, dir, plan: stored } = home::find(&cwd, job.out, &job.stem, &source)?;
     if let Some(mut stored) = stored {
         migrate(&mut stored, &dir, plan.folder(), &install);
         plan.succeed(stored);
     }
-    if args.dry_run {
-        return list(&dir, &plan).map(|()| 0);
+    if mode == Mode::List {
+        return list(&dir, &plan).map(|()| (0, shown));
     }
-    save(&mut plan, &text, &dir).map_err(|error| BadFile::new(shown.clone(), error))?;
+    save(&mut plan, &job.text, &dir).map_err(|error| BadFile::new(shown.clone(), error))?;
     drop(lock);
 
-    let status = match spool {
-        Some(spool) => queue::add(&spool, &dir).map(|()| 0),
-        None if args.slurm => slurm::submit(&dir, &plan, &args.sbatch_options).map(|()| 0),
-        None => drive(&dir, None, &Shutdown::on_signals()?),
+    let status = match (spool, mode) {
+        (Some(spool), _) => queue::add(&spool, &dir).map(|()| 0),
+        (_, Mode::Slurm(options)) => slurm::submit(&dir, &plan, options).map(|()| 0),
+        _ => drive(&dir, None, &Shutdown::on_signals()?),
     };
     say!("0sim: results  {}", shown.display());
-    status
+    Ok((status?, shown))
 }
 
-/// Reads the sweep file, and returns its plan and its text. This changes the working directory to
-/// the file's folder, from which its paths start.
-fn read(args: &SweepArgs, install: &Install) -> Result<(Plan, String)> {
-    let text = toml_file::read_text(&args.file)?;
-    let file = SweepFile::parse(&text)?;
-    let path = args.file.canonicalize()?;
-    ensure!(path.to_str().is_some(), "its path is not in UTF-8");
-    let format = if file.setup.is_some() { FORMAT_WITH_SETUP } else { FORMAT };
-    let mut plan = Plan { format, file: path, round: 1, retries: file.retries, ..Plan::default() };
-    std::env::set_current_dir(plan.folder())?;
-
-    let (machine, here) = (Machine::probe()?, Path::new(""));
-    let mut digester = Digester::new(install, here);
-    plan.cells = matrix::cells(&file, &mut |run| {
-        let kernel = match (args.check, args.slurm) {
-            (true, _) => return Ok(None),
-            // Check only the kernel, since a cluster's nodes may differ from this machine.
-            (_, true) => preflight::kernel(run, install, here)?,
-            _ => preflight::check(run, &machine, install)?.target.kernel,
+/// With no `mode`, the machine is not looked at. This changes the working directory to the file's
+/// folder, from which its paths start.
+fn plan(job: &Job, mode: Option<Mode>, install: &Install) -> Result<Plan, BadFile> {
+    let plan = || {
+        let file = SweepFile::parse(&job.text)?;
+        ensure!(job.path.to_str().is_some(), "its path is not in UTF-8");
+        let format = if file.setup.is_some() { FORMAT_WITH_SETUP } else { FORMAT };
+        let mut plan = Plan {
+            format,
+            file: job.path.clone(),
+            round: 1,
+            retries: file.retries,
+            ..Plan::default()
         };
-        digester.of(run, &kernel).map(Some)
-    })?;
-    Ok((plan, text))
+        std::env::set_current_dir(plan.folder())?;
+
+        let (machine, here) = (Machine::probe()?, Path::new(""));
+        let mut digester = Digester::new(install, here);
+        plan.cells = matrix::cells(&file, &mut |run| {
+            let kernel = match mode {
+                None => return Ok(None),
+                // Check only the kernel, since a cluster's nodes may differ from this machine.
+                Some(Mode::Slurm(_)) => preflight::kernel(run, install, here)?,
+                _ => preflight::check(run, &machine, install)?.target.kernel,
+            };
+            digester.of(run, &kernel).map(Some)
+        })?;
+        Ok(plan)
+    };
+    plan().map_err(|error| BadFile::new(&job.shown, error))
 }
 
 fn save(plan: &mut Plan, text: &str, dir: &Path) -> Result<()> {

@@ -231,7 +231,7 @@ impl<'a> Runner<'a> {
             Some(setup) => setup::starting_from(&self.prepare(setup)?, &cell.args),
             None => self.on_same_engine(&cell.args, &spec),
         };
-        self.start(&words, result)
+        self.start(&[vec![format!("--name={}", cell.short_name())], words].concat(), result)
     }
 
     /// Returns the checkpoint of a setup, which is run first if there is none. One that has failed

@@ -18,6 +18,8 @@ const MAX_TEXT: u64 = 64 * MIB;
 const MAX_RETRIES: u32 = 100;
 
 const OWN_KEYS: [&str; 5] = ["repeats", "retries", "setup", "matrix", "arms"];
+/// A table under this key has a variable for each of its own, which is then the key `env.NAME`.
+const ENV: &str = "env";
 
 #[derive(Debug, PartialEq)]
 pub struct SweepFile {
@@ -60,7 +62,7 @@ struct Reader {
 
 impl SweepFile {
     pub fn parse(text: &str) -> Result<Self> {
-        let root = toml_file::parse(text, "arms", &OWN_KEYS)?;
+        let root = toml_file::parse(text, "arms", &[&OWN_KEYS[..], &[ENV]].concat())?;
         let reader = Reader::new(text);
         let mut file =
             Self { repeats: 1, retries: 2, setup: None, common: Vec::new(), axes: Vec::new() };
@@ -147,13 +149,25 @@ impl Reader {
     fn entries<'a>(&self, table: &'a DeTable) -> Result<Vec<(String, usize, &'a Value<'a>)>> {
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
+        let mut plain = Vec::new();
+        for (key, value) in entries {
+            match (toml_file::plain_key(key.get_ref()), value.get_ref().as_table()) {
+                (name, Some(variables)) if name == ENV => {
+                    let mut variables: Vec<_> = variables.iter().collect();
+                    variables.sort_by_key(|(key, _)| key.span().start);
+                    let entry = |(key, value): (&Spanned<_>, _)| {
+                        (format!("{ENV}.{key}"), self.line(key.span()), value)
+                    };
+                    plain.extend(variables.into_iter().map(entry));
+                }
+                (name, _) => plain.push((name, self.line(key.span()), value)),
+            }
+        }
         let mut seen = HashSet::new();
-        let plain = entries.into_iter().map(|(key, value)| {
-            let (line, key) = (self.line(key.span()), toml_file::plain_key(key.get_ref()));
-            ensure!(seen.insert(key.clone()), "line {line}: {key} is given twice");
-            Ok((key, line, value))
-        });
-        plain.collect()
+        if let Some((key, line, _)) = plain.iter().find(|(key, ..)| !seen.insert(key)) {
+            bail!("line {line}: {key} is given twice");
+        }
+        Ok(plain)
     }
 
     fn count(&self, key: &str, value: &Value, least: u32, most: u32) -> Result<u32> {
@@ -199,20 +213,29 @@ impl Reader {
 
     fn key(&self, name: &str, line: usize, also: &[&str]) -> Result<&Key> {
         ensure!(!OWN_KEYS.contains(&name), "line {line}: {name} belongs above the first [table]");
-        self.keys.find(name, also).with_context(|| format!("line {line}"))
+        self.keys
+            .find(variable(name).map_or(name, |_| ENV), also)
+            .with_context(|| format!("line {line}"))
     }
 
     fn setting(&self, name: &str, line: usize, value: &Value, also: &[&str]) -> Result<Setting> {
         let (key, is_list) = (self.key(name, line, also)?, value.get_ref().is_array());
         ensure!(
-            !is_list || key.takes_list(),
+            !is_list || key.takes_list() && variable(name).is_none(),
             "line {line}: {name} takes one value here; to try several, list them under [matrix]"
         );
         let words: Option<Vec<_>> = list(value).iter().map(scalar).collect();
         let words = words.ok_or_else(|| anyhow!("line {line}: {name} takes text or a number"))?;
-        let args = key.arguments(&words, is_list).with_context(|| format!("line {line}"))?;
+        let assignment = variable(name).map(|name| vec![format!("{name}={}", words.concat())]);
+        let args = key
+            .arguments(assignment.as_ref().unwrap_or(&words), is_list)
+            .with_context(|| format!("line {line}"))?;
         Ok(Setting { key: name.into(), line, args, shown: words.join(" ") })
     }
+}
+
+fn variable(key: &str) -> Option<&str> {
+    key.strip_prefix(ENV)?.strip_prefix('.')
 }
 
 fn list<'a>(value: &'a Value<'a>) -> &'a [Value<'a>] {
@@ -244,6 +267,18 @@ mod tests {
         let options = ["--cpu-features=+a", "--cpu-features=-b", "--network", "--cpus=1024"];
         let rest = ["--append=--out x", "--", "bash", "-c", "echo $HOME"];
         assert_eq!(args, [&options[..], &rest].concat());
+    }
+
+    #[test]
+    fn a_variable_is_a_key_of_its_own_and_keeps_its_case() {
+        let text = "env.Mode = 'a b'\n[matrix]\nenv.THREADS = [1, 2]\n[arms.v1.x]\nENV.n = 0.5";
+        let file = SweepFile::parse(text).unwrap();
+        let last = |axis: &Axis| {
+            (axis.name.clone(), axis.choices.last().unwrap().settings[0].args.concat())
+        };
+        assert_eq!(file.common[0].args, ["--env=Mode=a b"]);
+        assert_eq!(last(&file.axes[0]), ("env.THREADS".into(), "--env=THREADS=2".into()));
+        assert_eq!(last(&file.axes[1]), ("arm".into(), "--env=n=0.5".into()));
     }
 
     #[test]

@@ -1,15 +1,19 @@
 //! `0sim compare`: is B different from A, and by how much?
 
 use std::collections::{BTreeSet, HashSet};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use zerosim_model::sweep::describe;
+use zerosim_profile::flame;
 use zerosim_shared::suggest;
-use zerosim_sys::files::BadFile;
+use zerosim_sys::files::{self, BadFile, BadOut};
+use zerosim_sys::say;
 
-use crate::comparison::{ALPHA, Method, default_axis, warn};
+use crate::comparison::{ALPHA, Comparison, Method, default_axis, warn};
 use crate::formats::{self, TableFormat};
 use crate::labels;
 use crate::run::Run;
@@ -28,6 +32,8 @@ pub enum CompareError {
     Confounded { axis: String, axes: String },
     #[error("there is nothing to compare: no two sides have good runs with a metric in common")]
     NothingInCommon,
+    #[error("--functions needs runs that were made with --profile")]
+    NoProfiles,
 }
 
 #[derive(Args)]
@@ -42,6 +48,12 @@ pub struct CompareArgs {
     /// A metric or a field of result.json; may be repeated [default: what the runs reported]
     #[arg(long, value_name = "NAME")]
     pub metric: Vec<String>,
+    /// Compare the functions in the runs' profiles, and draw a flame graph of the difference
+    #[arg(long)]
+    pub functions: bool,
+    /// Where to write that graph [default: the folder difference, in B or else in A]
+    #[arg(long, value_name = "DIR", requires = "functions")]
+    pub out: Option<PathBuf>,
     /// The chance, for each row, of finding a difference where there is none
     #[arg(long, value_name = "P", default_value_t = ALPHA, value_parser = alpha)]
     pub alpha: f64,
@@ -93,16 +105,23 @@ pub fn run(args: &CompareArgs) -> Result<()> {
         keep_on_smaller_side(&mut a.runs, b);
     }
     labels::assign(&mut [&mut a.runs].into_iter().chain(&mut b).collect::<Vec<_>>());
+    if args.functions
+        && [&a.runs].into_iter().chain(&b).any(|runs| runs.iter().all(|run| run.profiled.is_none()))
+    {
+        Err(CompareError::NoProfiles)?;
+    }
     let metrics: Vec<_> = args.metric.iter().map(|name| name.trim().to_ascii_lowercase()).collect();
     let all = a.runs.iter().chain(b.iter().flatten());
     let known = all.flat_map(|run| run.figures.keys().map(String::as_str)).collect();
     metrics.iter().try_for_each(|name| check_known("metric", name, &known))?;
 
-    let method = Method { metrics: &metrics, alpha: args.alpha };
+    let method = Method { metrics: &metrics, functions: args.functions, alpha: args.alpha };
     let comparisons = match (&args.b, &b, args.by.as_deref().or(default_axis(&a.runs))) {
         (Some(path), Some(b), _) => method.between((&args.a, &a.runs), (path, b)),
         (.., Some(axis)) => {
-            let axis = zerosim_sys::toml_file::plain_key(axis);
+            let is_variable = axis.starts_with("env.");
+            let axis =
+                if is_variable { axis.into() } else { zerosim_sys::toml_file::plain_key(axis) };
             let axes = a.runs.iter().flat_map(|run| &run.labels).map(|(axis, _)| axis.as_str());
             let axes: BTreeSet<_> = axes.collect();
             check_known("axis", &axis, &axes)?;
@@ -119,5 +138,25 @@ pub fn run(args: &CompareArgs) -> Result<()> {
         Err(CompareError::NothingInCommon)?;
     }
     let text = formats::render(args.format, &comparisons, args.alpha)?;
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    io::stdout().write_all(text.as_bytes())?;
+    let out = args.out.clone().unwrap_or(args.b.as_ref().unwrap_or(&args.a).join("difference"));
+    draw_differences(&comparisons, &out)
+}
+
+fn draw_differences(comparisons: &[Comparison], out: &Path) -> Result<()> {
+    for (Comparison { labels, a, b, stacks, .. }, number) in comparisons.iter().zip(1..) {
+        let Some([before, after]) = stacks.as_ref().filter(|[_, after]| !after.0.is_empty()) else {
+            continue;
+        };
+        let title = format!("{b} against {a} {}", describe(labels));
+        let (svg, path) = (
+            flame::difference(title.trim(), before, after)?,
+            out.join(format!("flame-{number}.svg")),
+        );
+        let written =
+            fs::create_dir_all(out).and_then(|()| files::replace(&path)?.write_all(svg.as_bytes()));
+        written.map_err(|error| BadOut(out.into(), error))?;
+        say!("0sim: graph    {}", path.display());
+    }
+    Ok(())
 }

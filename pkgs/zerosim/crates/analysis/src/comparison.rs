@@ -6,9 +6,12 @@ use std::path::Path;
 use indexmap::IndexSet;
 use serde::Serialize;
 use zerosim_model::sweep::{Labels, describe};
+use zerosim_model::units::Unit;
+use zerosim_profile::folded::Folded;
 use zerosim_sys::say;
 
 use crate::facts::{self, Facts};
+use crate::functions;
 use crate::run::Run;
 use crate::runs::{self, Runs};
 use crate::stats::{RankTest, Sample, Summary};
@@ -30,11 +33,16 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// The doubts about the clocks of the runs on either side.
     pub doubts: BTreeSet<String>,
+    /// The mean stacks of A and B, if functions are compared.
+    #[serde(skip)]
+    pub stacks: Option<[Folded; 2]>,
 }
 
 #[derive(Serialize)]
 pub struct Row {
     pub metric: String,
+    #[serde(skip)]
+    pub unit: Unit,
     pub a: Summary,
     pub b: Summary,
     /// The change in the median, as a fraction of A's. It is `None` if A's median is zero.
@@ -61,6 +69,8 @@ fn as_map<S: serde::Serializer>(labels: &Labels, serializer: S) -> Result<S::Ok,
 pub struct Method<'a> {
     /// The metrics to compare. If it is empty, the runs' main metrics are used.
     pub metrics: &'a [String],
+    /// Whether to compare the own times of functions too.
+    pub functions: bool,
     pub alpha: f64,
 }
 
@@ -70,25 +80,34 @@ impl Method<'_> {
     fn compare(&self, labels: &Labels, (a_name, a): Side, (b_name, b): Side) -> Comparison {
         let both = || a.iter().chain(b).copied();
         let metrics = match self.metrics {
+            [] if self.functions => vec!["profile.subject_s".into()],
             [] => runs::main_metrics(both()),
             metrics => metrics.into(),
         };
+        let of_metric = |metric: String| {
+            let sample = |runs: &[&Run]| {
+                Sample::new(runs.iter().filter_map(|r| r.figures.get(&metric).copied()))
+            };
+            let (a, b) = (sample(a)?, sample(b)?);
+            Some(self.row(Unit::of(&metric), (metric, a, b)))
+        };
+        let mut rows: Vec<_> = metrics.into_iter().filter_map(of_metric).collect();
+        let profiles = self.functions.then(|| [a, b].map(functions::Side::of));
+        let different = profiles.iter().flat_map(|[a, b]| functions::most_different(a, b));
+        rows.extend(different.map(|samples| self.row(Unit::SECONDS, samples)));
         Comparison {
             labels: labels.clone(),
             a: a_name.into(),
             b: b_name.into(),
             facts: facts::of(a, b),
             baseline_note: None,
-            rows: metrics.into_iter().filter_map(|metric| self.row(metric, a, b)).collect(),
+            rows,
+            stacks: profiles.map(|sides| sides.map(|side| side.stacks)),
             doubts: both().flat_map(|run| run.doubts.clone()).collect(),
         }
     }
 
-    fn row(&self, metric: String, a: &[&Run], b: &[&Run]) -> Option<Row> {
-        let sample = |runs: &[&Run]| {
-            Sample::new(runs.iter().filter_map(|r| r.figures.get(&metric).copied()))
-        };
-        let (a, b) = (sample(a)?, sample(b)?);
+    fn row(&self, unit: Unit, (metric, a, b): (String, Sample, Sample)) -> Row {
         let test = RankTest::new(&a, &b);
         let shift = test.can_reach(self.alpha).then(|| test.shift(self.alpha));
         let verdict = match shift {
@@ -99,7 +118,7 @@ impl Method<'_> {
         let change = Some((b.median() - a.median()) / a.median().abs()).filter(|c| c.is_finite());
         let (shift_low, shift_high) = shift.unzip();
         let (p, a, b) = (test.p(), a.summary(), b.summary());
-        Some(Row { metric, a, b, change, shift_low, shift_high, p, verdict })
+        Row { metric, unit, a, b, change, shift_low, shift_high, p, verdict }
     }
 
     /// Compares each value of an axis with its first value, wherever all other labels are equal.

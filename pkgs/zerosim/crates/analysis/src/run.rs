@@ -7,11 +7,14 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 use zerosim_model::digests;
+use zerosim_model::profile::FOLDED;
 use zerosim_model::result::kernel_events::{self, KernelEvent};
 use zerosim_model::result::{self, RESULT_JSON, metrics};
 use zerosim_model::settings::OUTBOX;
 use zerosim_model::sweep::Labels;
 use zerosim_model::text::tame;
+use zerosim_profile::folded::Folded;
+use zerosim_profile::frame;
 use zerosim_sys::files;
 
 use crate::traits::{self, Traits};
@@ -33,6 +36,8 @@ pub struct Run {
     pub warnings: Vec<String>,
     pub kernel_events: Vec<KernelEvent>,
     pub figures: BTreeMap<String, f64>,
+    /// What its profile is of, `boot` or `command`, if it has one.
+    pub profiled: Option<String>,
 }
 
 impl Run {
@@ -54,6 +59,14 @@ impl Run {
 
     pub fn record(&self) -> Result<Value> {
         read_record(&self.dir)
+    }
+
+    /// Reads the stacks of what the run has measured.
+    pub fn profile(&self) -> Result<Folded> {
+        let subject = self.profiled.as_deref().context("it was not run with --profile")?;
+        let folded = Folded::read(&self.dir.join(FOLDED))
+            .with_context(|| format!("cannot read its {FOLDED}"))?;
+        Ok(folded.only(if subject == "boot" { frame::BOOT } else { frame::COMMAND }))
     }
 
     /// Returns the value of one of the run's traits, if its result records it.
@@ -96,6 +109,7 @@ impl Run {
             warnings: texts(&record["warnings"]),
             kernel_events: Vec::deserialize(&record[kernel_events::FIELD]).unwrap_or_default(),
             figures: metrics::figures(&record),
+            profiled: text(&record["profile"]["subject"]),
         })
     }
 }

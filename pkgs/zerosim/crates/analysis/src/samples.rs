@@ -103,13 +103,15 @@ impl Table {
         std::str::from_utf8(self.row[column].trim_ascii()).unwrap_or_default()
     }
 
-    /// Reads a field as a whole number. A fraction is rounded, and a negative number becomes 0.
-    pub fn number(&self, column: usize) -> Result<u64> {
-        let text = self.text(column);
-        let float = || text.parse().ok().filter(|n: &f64| n.is_finite()).map(|n| n.round() as u64);
-        let number = text.parse().ok().or_else(float);
+    pub fn real(&self, column: usize) -> Result<f64> {
+        let number = self.text(column).parse().ok().filter(|n: &f64| n.is_finite());
         number
             .with_context(|| format!("line {}: {} is no number", self.line(), self.columns[column]))
+    }
+
+    /// Reads a field as a whole number. A fraction is rounded, and a negative number becomes 0.
+    pub fn number(&self, column: usize) -> Result<u64> {
+        self.text(column).parse().or_else(|_| self.real(column).map(|n| n.round() as u64))
     }
 }
 

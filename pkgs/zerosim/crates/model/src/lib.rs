@@ -8,6 +8,7 @@ pub mod checkpoint;
 pub mod clock;
 pub mod digests;
 pub mod limits;
+pub mod profile;
 pub mod protocol;
 pub mod result;
 pub mod settings;

@@ -9,6 +9,7 @@ use zerosim_shared::agent::{Exit, FromAgent, JobId, ToAgent, ToJob};
 use crate::budget::{Gauge, Standing};
 use crate::checkpoint::Part;
 use crate::clock::{Calibration, Reading};
+use crate::profile::Report;
 use crate::settings::{Swap, Target};
 use crate::slow::memory::Charged;
 use crate::swap::Summary;
@@ -101,6 +102,7 @@ pub enum Event {
     /// A restored target needs the chunk of its checkpoint's memory that has this number.
     Memory(u32),
     Saving(Part),
+    Profile(Report),
     Sample(Sample),
     Calibrated(Calibration),
     Ended(Ending),

@@ -108,6 +108,8 @@ pub struct Target {
     /// `RunSpec::orders_reads`.
     pub orders_reads: bool,
     pub idle: Idle,
+    /// The mean time between two samples of a vCPU, if it is profiled.
+    pub sampling: Option<Duration>,
     /// The cycles to take off the clock at each exit. They are filled in once the platform is
     /// known.
     pub credit_cycles: u64,

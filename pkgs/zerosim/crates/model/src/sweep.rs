@@ -20,6 +20,8 @@ pub const ATTEMPTS: &str = "attempts";
 /// The axis that `[arms]` makes.
 pub const ARM: &str = "arm";
 const MAX_SLUG: usize = 60;
+/// It leaves room for the repeat in the name of a run.
+const MAX_SHORT_SLUG: usize = 52;
 
 /// The value of each axis, outermost first.
 pub type Labels = Vec<(String, String)>;
@@ -92,14 +94,22 @@ impl Cell {
 
     /// Builds the name of the cell's result from its labels, `hash` and its repeat number.
     pub fn name_with(&self, hash: &str) -> String {
+        format!("{:.MAX_SLUG$}-{hash}-{}", self.slug(), self.repeat)
+    }
+
+    /// The name by which `0sim status` lists the cell's run.
+    pub fn short_name(&self) -> String {
+        format!("{:.MAX_SHORT_SLUG$}-{}", self.slug(), self.repeat)
+    }
+
+    fn slug(&self) -> String {
         let parts = self.labels.iter().map(|(_, label)| label.rsplit('/').next().unwrap_or(label));
         let words: Vec<_> = parts
             .flat_map(|part| part.split(|c: char| !c.is_ascii_alphanumeric() && c != '.'))
             .map(|word| word.trim_matches('.'))
             .filter(|word| !word.is_empty())
             .collect();
-        let slug = if words.is_empty() { "run".into() } else { words.join("-") };
-        format!("{slug:.MAX_SLUG$}-{hash}-{}", self.repeat)
+        if words.is_empty() { "run".into() } else { words.join("-") }
     }
 }
 

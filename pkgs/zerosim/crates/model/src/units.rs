@@ -13,6 +13,8 @@ pub enum Unit {
 }
 
 impl Unit {
+    pub const SECONDS: Self = Self::Time { ns: 1e9 };
+
     pub fn of(name: &str) -> Self {
         let words: Vec<_> = name.split('_').take_while(|word| *word != "per").collect();
         // Only the words before `per` count: `bytes_per_s` is not a time, but `scan_ns_per_page`

@@ -101,7 +101,7 @@ static inline bool kvm_vtime_may_enter(struct kvm_vcpu *vcpu)
 	u64 limit = smp_load_acquire(&vt->member.limit);
 
 	return READ_ONCE(vt->member.now) < limit && vt->counts.run < vt->settle_from &&
-	       !READ_ONCE(vt->awaits_vmm);
+	       vt->counts.run < vt->sample_at && !READ_ONCE(vt->awaits_vmm);
 }
 
 /*

@@ -155,6 +155,52 @@ struct kvm_vtime_charges {
 	__u64 counts[KVM_VTIME_MAX_EVENTS];
 };
 
+/* The bounds of the mean time for which a vCPU runs between two samples. */
+#define KVM_VTIME_MIN_SAMPLE_NS		10000
+#define KVM_VTIME_MAX_SAMPLE_NS		1000000000
+/* The bytes of samples that can wait.  A read() must have room for them all. */
+#define KVM_VTIME_SAMPLE_QUEUE		(512 * 1024)
+
+#define KVM_VTIME_SAMPLE_LONG_MODE	(1 << 0)
+/* The vCPU is in a PAUSE loop, beside an active vCPU. */
+#define KVM_VTIME_SAMPLE_SPINNING	(1 << 1)
+
+/**
+ * struct kvm_vtime_sample - where a vCPU was; pieces of its memory follow
+ * @size:	bytes up to the next sample
+ * @vcpu_id:	as given to KVM_CREATE_VCPU
+ * @cpl:	its privilege level
+ * @flags:	KVM_VTIME_SAMPLE_*
+ * @time_ns:	its time
+ * @run_ns:	how long it has run since its last sample
+ * @charged_ns:	the part of @run_ns that was charged for events
+ * @rip:	its instruction pointer
+ * @regs:	its general registers, in the order of their numbers
+ */
+struct kvm_vtime_sample {
+	__u32 size;
+	__u32 vcpu_id;
+	__u32 cpl;
+	__u32 flags;
+	__u64 time_ns;
+	__u64 run_ns;
+	__u64 charged_ns;
+	__u64 rip;
+	__u64 regs[16];
+};
+
+/**
+ * struct kvm_vtime_piece - some of the guest's code or stacks
+ * @addr: its virtual address
+ * @len:  its length
+ * @data: its bytes, and zeros up to a multiple of 8
+ */
+struct kvm_vtime_piece {
+	__u64 addr;
+	__u64 len;
+	__u8 data[];
+};
+
 /* On /dev/kvm: returns a close-on-exec clock fd. */
 #define KVM_VTIME_CREATE	_IOW(KVMIO, 0x30, struct kvm_vtime_config)
 /* On a clock fd: the next VM that the calling process creates runs on it. */
@@ -171,5 +217,7 @@ struct kvm_vtime_charges {
 #define KVM_VTIME_SLEEP		_IOW(KVMIO, 0x36, __u64)
 /* On a clock fd, at any time: the argument is 1 while the VMM counts as busy, or 0. */
 #define KVM_VTIME_SET_BUSY	_IO(KVMIO, 0x37)
+/* On a clock fd, before a VM attaches: the argument is the mean interval in nanoseconds. */
+#define KVM_VTIME_SET_SAMPLING	_IO(KVMIO, 0x38)
 
 #endif /* _UAPI_LINUX_KVM_VTIME_H */

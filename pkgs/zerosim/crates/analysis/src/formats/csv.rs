@@ -20,7 +20,8 @@ pub fn render(comparisons: &[Comparison]) -> Result<String> {
         let others = comparison.facts.iter().skip(ALWAYS.len()).map(|(name, fact)| fact.line(name));
         let others: Vec<_> = comparison.baseline_note.iter().cloned().chain(others).collect();
         let differences = as_text(&others.join("; "));
-        for Row { metric, a, b, change, shift_low, shift_high, p, verdict } in &comparison.rows {
+        for Row { metric, a, b, change, shift_low, shift_high, p, verdict, .. } in &comparison.rows
+        {
             let names = [&describe(&comparison.labels), &comparison.a, &comparison.b, metric];
             let names = names.map(|name| as_text(name));
             writer.serialize((

@@ -6,7 +6,6 @@ mod table;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use zerosim_model::units;
 
 use crate::comparison::{Comparison, Row, Verdict};
 use crate::stats::Summary;
@@ -62,7 +61,7 @@ impl Row {
 
     fn median(&self, side: &Summary) -> String {
         let spread = reach(side.median, side.low, side.high) / side.median.abs();
-        let median = units::show(&self.metric, side.median);
+        let median = self.unit.show(side.median);
         match side.runs > 1 && spread.is_finite() {
             true => format!("{median} ±{}", percent(spread)),
             false => median,
@@ -72,7 +71,7 @@ impl Row {
     fn difference(&self) -> String {
         let shift = self.b.median - self.a.median;
         let sign = if shift < 0.0 { '-' } else { '+' };
-        let size = self.change.map_or(units::show(&self.metric, shift.abs()), |c| percent(c.abs()));
+        let size = self.change.map_or(self.unit.show(shift.abs()), |c| percent(c.abs()));
         let p = if self.p < 0.001 { "p<0.001".into() } else { format!("p={:.3}", self.p) };
         match (self.verdict, self.change, self.shift_low.zip(self.shift_high)) {
             (Verdict::NoDetectableDifference, ..) => "no detectable difference".into(),

@@ -111,6 +111,10 @@ impl Ranged for Ruler {
                 (0..=8).map(|n| f64::from(n) * step).collect()
             }
             Scale::Linear => RangedCoordf64::from(start..end).key_points(7_usize),
+            Scale::Log if self.axis.unit == Unit::Bytes => {
+                let step = ((end / start).log2() / 8.0).ceil();
+                (0..64).map(|n| (f64::from(n) * step).exp2()).collect()
+            }
             Scale::Log if end / start < 500.0 => multiples(&[1.0, 2.0, 5.0]).collect(),
             Scale::Log => multiples(&[1.0]).collect(),
             Scale::Rarity => multiples(&[1.0]).skip(1).chain([2.0]).collect(),

@@ -8,11 +8,14 @@ use hdrhistogram::Histogram;
 use zerosim_model::sweep::Labels;
 use zerosim_model::text::tame;
 
+use super::columns::{self, Column};
 use crate::run::Run;
 use crate::samples::{self, Bins, Table};
 
 /// The columns whose distribution is plotted, if a file has one.
 const MEASURES: [&str; 2] = ["latency_ns", "gap_cycles"];
+/// The files of 0sim's own that have no measure, and whose columns are not worth a plot each.
+const UNPLOTTED: [&str; 7] = ["boot", "buddyinfo", "huge", "meminfo", "psi", "snapshots", "vmstat"];
 const MAX_FILES: usize = 64;
 const MAX_ORDERS: u32 = 20;
 /// How many points of a tail are plotted for each factor of ten in rarity.
@@ -31,6 +34,8 @@ pub struct Digest {
     pub available: Points,
     pub pressure: Points,
     pub huge: Points,
+    /// The columns of the other files, by the file's name.
+    pub others: BTreeMap<String, Vec<Column>>,
 }
 
 pub struct Series {
@@ -91,6 +96,10 @@ impl Digest {
             "psi" if self.pressure.is_empty() => self.pressure = pressure(&mut table)?,
             _ => {
                 let Some(measure) = MEASURES.into_iter().find(|m| table.find(m).is_some()) else {
+                    let is_new = self.others.len() < MAX_FILES && !self.others.contains_key(&name);
+                    if is_new && !UNPLOTTED.contains(&name.as_str()) {
+                        self.others.insert(name, columns::read(&mut table)?);
+                    }
                     return Ok(());
                 };
                 // Work on a copy, so that nothing of a damaged file counts.
@@ -138,6 +147,23 @@ impl Tally {
     }
 }
 
+/// A monitor's times, counted from its first sample, which is taken as the command starts.
+struct Times {
+    column: usize,
+    start: Option<u64>,
+}
+
+impl Times {
+    fn of(table: &Table) -> Result<Self> {
+        Ok(Self { column: table.column("time_ns")?, start: None })
+    }
+
+    fn now(&mut self, table: &Table) -> Result<u64> {
+        let time = table.number(self.column)?;
+        Ok(time.saturating_sub(*self.start.get_or_insert(time)))
+    }
+}
+
 fn means(bins: &Bins) -> Points {
     bins.iter().map(|bin| bin.mean()).collect()
 }
@@ -145,13 +171,13 @@ fn means(bins: &Bins) -> Points {
 /// Returns the free bytes of each order over time. A sample has a row for each zone of each node,
 /// and those are added up.
 fn free_by_order(table: &mut Table) -> Result<Vec<Points>> {
-    let time = table.column("time_ns")?;
+    let mut times = Times::of(table)?;
     let orders = (0..MAX_ORDERS).map_while(|order| table.find(&format!("order{order}")));
     let columns: Vec<_> = orders.collect();
     let (mut bins, mut free) = (vec![Bins::default(); columns.len()], vec![0.0; columns.len()]);
     let mut sampled_at = None;
     loop {
-        let now = table.advance()?.then(|| table.number(time)).transpose()?;
+        let now = table.advance()?.then(|| times.now(table)).transpose()?;
         if let Some(then) = sampled_at.filter(|_| now != sampled_at) {
             bins.iter_mut()
                 .zip(&mut free)
@@ -168,20 +194,20 @@ fn free_by_order(table: &mut Table) -> Result<Vec<Points>> {
 }
 
 fn over_time(table: &mut Table, column: &str) -> Result<Points> {
-    let (time, bytes) = (table.column("time_ns")?, table.column(column)?);
+    let (mut times, bytes) = (Times::of(table)?, table.column(column)?);
     let mut bins = Bins::default();
     while table.advance()? {
-        bins.add(table.number(time)?, table.number(bytes)? as f64);
+        bins.add(times.now(table)?, table.number(bytes)? as f64);
     }
     Ok(means(&bins))
 }
 
 /// The percentage of time in which some task waited for memory.
 fn pressure(table: &mut Table) -> Result<Points> {
-    let (time, total) = (table.column("time_ns")?, table.column("memory_some_us")?);
+    let (mut times, total) = (Times::of(table)?, table.column("memory_some_us")?);
     let (mut bins, mut last) = (Bins::default(), None);
     while table.advance()? {
-        let (now, stalled) = (table.number(time)?, table.number(total)?);
+        let (now, stalled) = (times.now(table)?, table.number(total)?);
         if let Some((then, before)) = last.replace((now, stalled)).filter(|&(then, _)| now > then) {
             bins.add(now, 1e5 * stalled.saturating_sub(before) as f64 / (now - then) as f64);
         }

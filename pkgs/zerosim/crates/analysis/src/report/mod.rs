@@ -1,30 +1,25 @@
 //! `0sim report`: writes one self-contained web page, and each of its plots as an SVG file.
 
-mod chart;
+pub(crate) mod chart;
+mod columns;
 mod digest;
+pub(crate) mod folder;
 mod page;
 mod plots;
 
-use std::fs;
-use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use zerosim_sys::files::BadOut;
 use zerosim_sys::say;
 
 use self::digest::Digest;
+use self::folder::Folder;
 use self::page::Page;
 use crate::comparison::{self, ALPHA, Method};
 use crate::growth;
 use crate::runs::{self, Runs};
-
-/// The prefix of each plot's file name, by which the plots of an earlier report are told from other
-/// files.
-const PREFIX: &str = "plot-";
-/// The title of a report is within this many bytes of its start.
-const MAX_HEAD: u64 = 4096;
 
 #[derive(Args)]
 pub struct ReportArgs {
@@ -38,8 +33,7 @@ pub struct ReportArgs {
 pub fn run(args: &ReportArgs) -> Result<()> {
     let found = Runs::load(&args.dir)?;
     let (runs, mut left_out) = (&found.runs, found.left_out.clone());
-    let out = args.out.clone().unwrap_or(args.dir.join("report"));
-    make_room(&out).map_err(|error| BadOut(out.clone(), error))?;
+    let folder = Folder::claim(args.out.clone().unwrap_or(args.dir.join("report")))?;
 
     let mut leave_out = |name: String, why: String| {
         say!("0sim: left out {name}: {why}");
@@ -62,54 +56,20 @@ pub fn run(args: &ReportArgs) -> Result<()> {
     }
     let mut plots = Vec::new();
     for chart in plots::of_samples(&digests).into_iter().chain(charts) {
-        plots.push((file_name(plots.len() + 1, &chart.title), chart.to_svg()?));
+        plots.push((Folder::plot_name(plots.len() + 1, &chart.title), chart.to_svg()?));
     }
 
     // Do not compare along memory, since sizes are there to be plotted.
     let axis = comparison::default_axis(runs).filter(|axis| *axis != "memory");
-    let method = Method { metrics: &[], alpha: ALPHA };
+    let method = Method { metrics: &[], functions: false, alpha: ALPHA };
     let page = Page {
-        title: &runs::name_within(&args.dir, &args.dir),
         runs,
         left_out: &left_out,
         flags: &flags,
         comparisons: &axis.map(|axis| method.along(axis, &found)).unwrap_or_default(),
         plots: &plots,
     };
-    write(&out, &page).with_context(|| format!("cannot write in {}", out.display()))?;
+    let index = folder.write(&runs::name_within(&args.dir, &args.dir), page.body(), &plots)?;
     flags.iter().for_each(|flag| say!("0sim: {flag}"));
-    Ok(writeln!(io::stdout(), "{}", out.join("index.html").display())?)
-}
-
-/// Creates the output folder, and refuses one whose `index.html` is not ours. A run's command may
-/// have made a folder called `report` itself.
-fn make_room(out: &Path) -> io::Result<()> {
-    let mut head = Vec::new();
-    if let Ok(page) = zerosim_sys::files::open_plain(&out.join("index.html")) {
-        page.take(MAX_HEAD).read_to_end(&mut head)?;
-        if !String::from_utf8_lossy(&head).contains(" - 0sim</title>") {
-            return Err(io::Error::other("its index.html is not a report of 0sim's"));
-        }
-    }
-    fs::create_dir_all(out)
-}
-
-fn file_name(number: usize, title: &str) -> String {
-    let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    format!("{PREFIX}{number:03}-{:.60}.svg", words.collect::<Vec<_>>().join("-").to_lowercase())
-}
-
-fn write(out: &Path, page: &Page) -> io::Result<()> {
-    for entry in fs::read_dir(out)?.flatten() {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let rest = name.strip_prefix(PREFIX).filter(|_| name.ends_with(".svg"));
-        let number = rest.and_then(|rest| rest.split_once('-')).map(|(number, _)| number);
-        if number.is_some_and(|number| number.len() >= 3 && number.parse::<u32>().is_ok()) {
-            fs::remove_file(entry.path())?;
-        }
-    }
-    for (name, svg) in page.plots {
-        zerosim_sys::files::replace(&out.join(name))?.write_all(svg.as_bytes())?;
-    }
-    zerosim_sys::files::replace(&out.join("index.html"))?.write_all(page.to_html().as_bytes())
+    Ok(writeln!(io::stdout(), "{}", index.display())?)
 }

@@ -1,6 +1,6 @@
-//! The report's HTML. It has no script, and loads nothing.
+//! The body of the report's page.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, PreEscaped, html};
 use zerosim_model::sweep::describe;
 use zerosim_model::text::tame;
 use zerosim_model::units;
@@ -20,7 +20,6 @@ const COLUMNS: [(&str, &str); 4] = [
 ];
 
 pub struct Page<'a> {
-    pub title: &'a str,
     pub runs: &'a [Run],
     pub left_out: &'a [(String, String)],
     pub flags: &'a [String],
@@ -30,45 +29,30 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    pub fn to_html(&self) -> String {
+    pub fn body(&self) -> Markup {
         let outcomes = runs::group(self.runs, |run| &run.outcome);
         let outcomes = outcomes.iter().map(|(outcome, runs)| format!("{} {outcome}", runs.len()));
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy"
-                        content="default-src 'none'; style-src 'unsafe-inline'";
-                    title { (self.title) " - 0sim" }
-                    style { (PreEscaped(include_str!("page.css"))) }
-                }
-                body {
-                    h1 { (self.title) }
-                    p { "Runs: " (outcomes.collect::<Vec<_>>().join(", ")) ". Times are the target's." }
-                    (self.what_ran())
-                    (self.warnings())
-                    (self.kernel_events())
-                    @if !self.plots.is_empty() {
-                        h2 { "Plots" }
-                        div.plots {
-                            @for (name, svg) in self.plots {
-                                figure { (PreEscaped(svg)) figcaption { (name) } }
-                            }
-                        }
+        html! {
+            p { "Runs: " (outcomes.collect::<Vec<_>>().join(", ")) ". Times are the target's." }
+            (self.what_ran())
+            (self.warnings())
+            (self.kernel_events())
+            @if !self.plots.is_empty() {
+                h2 { "Plots" }
+                div.plots {
+                    @for (name, svg) in self.plots {
+                        figure { (PreEscaped(svg)) figcaption { (name) } }
                     }
-                    @if !self.comparisons.is_empty() {
-                        h2 { "Comparisons" }
-                        @for comparison in self.comparisons { (table(comparison)) }
-                        @for note in notes(self.comparisons, ALPHA) { p.note { (note) } }
-                    }
-                    h2 { "Runs" }
-                    (self.all_runs())
                 }
             }
-        };
-        page.into_string()
+            @if !self.comparisons.is_empty() {
+                h2 { "Comparisons" }
+                @for comparison in self.comparisons { (table(comparison)) }
+                @for note in notes(self.comparisons, ALPHA) { p.note { (note) } }
+            }
+            h2 { "Runs" }
+            (self.all_runs())
+        }
     }
 
     fn what_ran(&self) -> Markup {

@@ -5,6 +5,7 @@ use zerosim_model::sweep::{Labels, describe};
 use zerosim_model::units::Unit;
 
 use super::chart::{Axis, Chart, Line, MAX_LINES, Scale, Style};
+use super::columns::Column;
 use super::digest::{Digest, Points, Series};
 use crate::growth::Curve;
 use crate::run::Run;
@@ -13,6 +14,8 @@ use crate::stats::Sample;
 /// The most metrics that are plotted. The tables and `0sim compare` have the rest.
 pub const MAX_METRICS: usize = 40;
 const ROWS: usize = 16;
+/// A line with no more points than this has a dot at each.
+const FEW_POINTS: usize = 32;
 
 const NS: Unit = Unit::Time { ns: 1.0 };
 
@@ -58,7 +61,7 @@ pub fn of_samples(digests: &[Digest]) -> Vec<Chart> {
         all.extend(charts(&format!("{name}: tail distribution"), x, y, Style::Lines, lines));
     }
 
-    let time = axis("target time", NS, Scale::Linear);
+    let time = axis("target time since the command's start", NS, Scale::Linear);
     for digest in digests.iter().filter(|digest| !digest.orders.is_empty()) {
         let order = |(order, path): (usize, &Points)| Line {
             name: format!("order {order}"),
@@ -85,7 +88,25 @@ pub fn of_samples(digests: &[Digest]) -> Vec<Chart> {
         &d.pressure
     });
     over_time("Huge pages", axis("in huge pages", Unit::Bytes, Scale::Linear), |d| &d.huge);
+    all.extend(of_other_files(digests));
     all
+}
+
+fn of_other_files(digests: &[Digest]) -> Vec<Chart> {
+    let mut plots = IndexMap::<_, Vec<Line>>::new();
+    for digest in digests {
+        for (file, columns) in &digest.others {
+            for Column { x, y, points } in columns {
+                let dots = if points.len() <= FEW_POINTS { points } else { &Points::new() };
+                plots.entry((file, x, y)).or_default().push(line(&digest.labels, points, dots));
+            }
+        }
+    }
+    let plot = |((file, x, y), lines): ((&String, &String, &String), _)| {
+        let [x_axis, y_axis] = [x, y].map(|name| axis(name, Unit::of(name), Scale::Linear));
+        charts(&format!("{file}: {y} against {x}"), x_axis, y_axis, Style::Lines, lines)
+    };
+    plots.into_iter().take(MAX_METRICS).flat_map(plot).collect()
 }
 
 pub fn against_size(metric: &str, curves: &IndexMap<Labels, Curve>) -> Vec<Chart> {

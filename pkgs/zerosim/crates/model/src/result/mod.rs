@@ -4,6 +4,8 @@ pub mod clock;
 pub mod kernel_events;
 pub mod metrics;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use zerosim_shared::agent::KeptFiles;
 use zerosim_sys::cores::Cores;
@@ -12,6 +14,7 @@ use self::clock::ClockRecord;
 use self::kernel_events::KernelEvent;
 use self::metrics::Metrics;
 use crate::digests::Digests;
+use crate::profile::ProfileRecord;
 use crate::protocol::PlatformMemory;
 use crate::settings::{Clock, Engine};
 use crate::slow::memory::Charged;
@@ -61,6 +64,9 @@ pub struct Record {
     pub time: TimeRecord,
     pub clock: ClockRecord,
     pub memory: MemoryRecord,
+    /// The change in the target's `/proc/vmstat` over the command.
+    pub vmstat: BTreeMap<String, i64>,
+    pub profile: Option<ProfileRecord>,
     pub slow_memory: Option<SlowMemoryRecord>,
     pub slow_disk: Option<SlowDiskRecord>,
     pub kept_files: Option<KeptFiles>,

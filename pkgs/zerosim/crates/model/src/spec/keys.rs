@@ -38,9 +38,10 @@ impl Keys {
         let is_allowed = |Key { name, option }: &Key| match place {
             _ if NOT_FOR_FILES.contains(&name.as_str()) => false,
             Place::Sweep => name != "fail-if",
-            // A declared target always runs on the appliance, so it cannot choose a platform.
+            // A declared target always runs on the appliance, so it cannot choose a platform. It
+            // has `environment` in place of `env`.
             Place::DeclaredTarget => {
-                !["platform", "ground-truth", "credit"].contains(&name.as_str())
+                !["platform", "ground-truth", "credit", "env"].contains(&name.as_str())
                     && platform.get_arguments().all(|other| other.get_id() != option.get_id())
             }
         };

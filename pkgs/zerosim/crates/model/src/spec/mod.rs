@@ -26,7 +26,7 @@ pub use self::platform::{DEFAULT_PLATFORM, EngineChoice, PlatformSpec};
 pub use self::policies::PolicySpec;
 use self::stored::as_typed;
 pub use self::values::{CpuFeature, Forward, name, timeout};
-use self::values::{drift, workload};
+use self::values::{drift, sampling, variable, workload};
 use crate::result::StoredSpec;
 use crate::settings::{Clock, Idle};
 use crate::slow::counter::Counter;
@@ -114,6 +114,16 @@ pub struct RunSpec {
     #[arg(long, value_name = "NAME[:INTERVAL]", value_delimiter = ',')]
     #[serde(serialize_with = "as_typed")]
     pub monitor: Vec<Monitor>,
+    /// Sample every vCPU from outside, and write a flame graph of where the target's time goes
+    #[arg(long, conflicts_with = "ground_truth")]
+    pub profile: bool,
+    /// The mean target time between two samples of a vCPU, from 10us to 1s [default: 1ms]
+    #[arg(long, value_name = "DURATION", value_parser = sampling, requires = "profile")]
+    #[serde(serialize_with = "as_typed")]
+    pub profile_interval: Option<Duration>,
+    /// Set a variable for the command
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    pub env: Vec<String>,
     /// The target's clock
     #[arg(long, value_enum, ignore_case = true, default_value = "virtual")]
     pub clock: Clock,

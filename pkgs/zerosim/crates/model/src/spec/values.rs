@@ -9,6 +9,7 @@ use zerosim_shared::duration::{self, DurationError};
 use zerosim_shared::workload::{Workload, WorkloadError};
 
 use crate::clock::{MAX_DRIFT, MIN_DRIFT};
+use crate::profile::{MAX_INTERVAL, MIN_INTERVAL};
 
 pub fn workload(text: &str) -> Result<(String, Workload), WorkloadError> {
     Ok((text.into(), text.parse()?))
@@ -25,6 +26,16 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 
 pub fn drift(text: &str) -> Result<Duration, DurationError> {
     duration::parse_within(text, MIN_DRIFT..=MAX_DRIFT)
+}
+
+pub fn sampling(text: &str) -> Result<Duration, DurationError> {
+    duration::parse_within(text, MIN_INTERVAL..=MAX_INTERVAL)
+}
+
+pub fn variable(text: &str) -> Result<String, &'static str> {
+    let name = text.split_once('=').map(|(name, _)| name);
+    let name = name.filter(|name| !name.is_empty() && !name.contains(char::is_whitespace));
+    name.map(|_| text.into()).ok_or("expected NAME=VALUE")
 }
 
 fn is_word(text: &str) -> bool {

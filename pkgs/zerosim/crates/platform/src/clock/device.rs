@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use libc::{_IO, _IOR, _IOW, Ioctl, c_int};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use zerosim_model::clock::Status;
 use zerosim_model::settings::Idle;
 
@@ -21,7 +22,10 @@ const KVM_VTIME_BIND: Ioctl = _IO(KVMIO, 0x31);
 const KVM_VTIME_GET_STATUS: Ioctl = _IOR::<Status>(KVMIO, 0x32);
 const KVM_VTIME_SET_IDLE: Ioctl = _IO(KVMIO, 0x33);
 const KVM_VTIME_SET_BUSY: Ioctl = _IO(KVMIO, 0x37);
+const KVM_VTIME_SET_SAMPLING: Ioctl = _IO(KVMIO, 0x38);
 const KVM_VTIME_ORDER_READS: u32 = 1;
+/// The bytes that a read of samples must have room for.
+pub const SAMPLE_QUEUE: usize = 512 << 10;
 
 #[repr(C)]
 #[derive(Default)]
@@ -84,7 +88,7 @@ impl VirtualClock {
             .context(OUTDATED)?;
         // SAFETY: the descriptor is new, and nothing else owns it.
         let clock = Self(unsafe { OwnedFd::from_raw_fd(fd) });
-        // Detect an older kernel now, by the newest ioctl.
+        // Detect an older kernel now, by the newest ioctl that every target needs.
         clock.set_busy(false).context(OUTDATED)?;
         Ok(clock)
     }
@@ -111,6 +115,27 @@ impl VirtualClock {
         let value = u64::from(is_busy);
         // SAFETY: the call takes no pointer.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_BUSY, value) }).map(drop)
+    }
+
+    /// Call this before a VM attaches.
+    pub fn set_sampling(&self, interval: Duration) -> Result<()> {
+        let ns = u64::try_from(interval.as_nanos())?;
+        // SAFETY: the call takes no pointer.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), KVM_VTIME_SET_SAMPLING, ns) })
+            .map(drop)
+            .context(OUTDATED)
+    }
+
+    /// Returns when the kernel's queue is half full, or else after `patience`.
+    pub fn await_samples(&self, patience: Duration) -> io::Result<()> {
+        let patience = Timespec::try_from(patience).map_err(io::Error::other)?;
+        let wait = || poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&patience));
+        Ok(rustix::io::retry_on_intr(wait).map(drop)?)
+    }
+
+    /// Takes all the samples that there are, and returns their length.
+    pub fn read_samples(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        Ok(rustix::io::read(&self.0, buffer)?)
     }
 
     pub fn status(&self) -> io::Result<Status> {

@@ -42,6 +42,7 @@ impl TargetClock {
         let credit = glance.as_ref().map_or(Credit::default(), |glance| glance.credit);
         let reads = if target.orders_reads { Reads::Ordered } else { Reads::Free };
         let clock = VirtualClock::new(target.drift, reads, credit)?;
+        target.sampling.map_or(Ok(()), |interval| clock.set_sampling(interval))?;
         clock.bind_to(command);
         Ok(Self {
             clock,
@@ -51,6 +52,10 @@ impl TargetClock {
             ticks_at_start: Ticks::read(),
             holds: Mutex::new(0),
         })
+    }
+
+    pub fn device(&self) -> &VirtualClock {
+        &self.clock
     }
 
     /// Sets the idle policy for the stage that the target has reached. A boot is always paced,

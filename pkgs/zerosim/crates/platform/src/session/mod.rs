@@ -11,6 +11,7 @@ pub mod guard_client;
 mod link;
 mod nbd;
 pub mod ports;
+pub mod profile;
 pub mod relay;
 mod sampler;
 mod stall;
@@ -28,6 +29,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use zerosim_model::checkpoint::Hardware;
+use zerosim_model::profile::{Phase, Report};
 use zerosim_model::protocol::{Asker, BootFile, Control, Ending, Event};
 use zerosim_model::settings::{Clock, Target};
 use zerosim_shared::agent::ToAgent;
@@ -41,6 +43,7 @@ use self::checkpoint::{Machine, restore};
 use self::debugger::Debugger;
 use self::guard_client::GuardClient;
 use self::link::Link;
+use self::profile::Feed;
 use self::relay::Step;
 use self::sampler::Sampler;
 use self::stall::Stall;
@@ -107,6 +110,7 @@ struct Session {
     debugger: Debugger,
     guard: Arc<GuardClient>,
     clock: Option<Arc<TargetClock>>,
+    feed: Option<Arc<Feed>>,
     sampler: Sampler,
     stall: Stall,
     boot_files: BootFiles,
@@ -167,6 +171,8 @@ impl Session {
             fds.push((DISK_FD, disk_end.into()));
         }
         qemu::pass_fds(&mut command, fds);
+        let feed =
+            target.sampling.and(clock.clone()).map(|clock| Feed::start(clock, link.events()));
         let sampler = Sampler::start(clock.clone(), meter)?;
         let qemu =
             command.stderr(Stdio::piped()).spawn().context("cannot start the target's QEMU")?;
@@ -190,6 +196,7 @@ impl Session {
             debugger,
             guard,
             clock,
+            feed,
             sampler,
             stall,
             boot_files,
@@ -230,6 +237,17 @@ impl Session {
         Ok(cue)
     }
 
+    /// Sends the last samples. With `lingers`, waits until the run has no more use for the target.
+    fn end_profile(&self, lingers: bool) -> io::Result<()> {
+        let Some(feed) = &self.feed else { return Ok(()) };
+        feed.mark(Phase::Over).and_then(|()| feed.flush())?;
+        if lingers {
+            feed.send(Report::Lingering)?;
+            self.news.iter().find(|news| matches!(news, News::Ended(_)));
+        }
+        Ok(())
+    }
+
     fn watch(
         &mut self,
         mut input: impl Read + Send + 'static,
@@ -249,11 +267,12 @@ impl Session {
             io::copy(&mut input, &mut io::sink())
         });
         let (agent, guard, sender) = (self.agent.try_clone()?, self.guard.clone(), events.clone());
-        let clock = self.clock.clone();
+        let (clock, feed) = (self.clock.clone(), self.feed.clone());
         thread::spawn(move || {
             let reached = |step| drop(reporter.send(News::Reached(step)));
             let frozen = |token| drop(saver.send(Cue::Frozen(token)));
-            let ending = relay::agent(agent, &sender, reached, frozen, &guard, clock.as_deref());
+            let timing = (clock.as_deref(), feed.as_deref());
+            let ending = relay::agent(agent, &sender, reached, frozen, &guard, timing);
             reporter.send(News::Ended(ending))
         });
         let (console, sender) = (self.console.try_clone()?, events.clone());
@@ -282,6 +301,7 @@ impl Session {
             scheduling::set(self.qemu.id(), Waking::Preempts);
             self.stall.when_due(&self.qemu)?;
         };
+        self.end_profile(matches!(ending, Some(Ending::Exited(_))))?;
         // What the console has written so far can still be read after this.
         self.console.shutdown(Shutdown::Read)?;
         let _ = console.join();

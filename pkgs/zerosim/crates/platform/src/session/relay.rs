@@ -7,14 +7,16 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use rustix::net::{SendFlags, send};
+use zerosim_model::profile::Phase;
 use zerosim_model::protocol::{Control, Ending, Event};
-use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB, ToAgent, ToJob};
+use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB, Stage, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
 use zerosim_shared::scheduling::{self, Waking};
 
 use super::checkpoint::save::Cue;
 use super::guard_client::GuardClient;
 use super::link::{Line, Link};
+use super::profile::Feed;
 use crate::clock::TargetClock;
 use crate::qemu_args::target::BREAK;
 
@@ -109,6 +111,16 @@ pub enum Step {
     Measured,
 }
 
+fn phase_after(message: &FromAgent) -> Option<Phase> {
+    match message {
+        FromAgent::Booted { .. } => Some(Phase::Preparing),
+        FromAgent::Stage(Stage::Running | Stage::Measuring) => Some(Phase::Command),
+        FromAgent::Stage(Stage::Over) => Some(Phase::Clearing),
+        FromAgent::Uptime(_) => Some(Phase::Over),
+        _ => None,
+    }
+}
+
 /// Passes the agent's messages to the run, and returns how the target ended. Returns `None` if QEMU
 /// is ending by itself. `reached` is called once for each step.
 pub fn agent(
@@ -117,7 +129,7 @@ pub fn agent(
     reached: impl Fn(Step),
     frozen: impl Fn(u32),
     guard: &GuardClient,
-    clock: Option<&TargetClock>,
+    (clock, feed): (Option<&TargetClock>, Option<&Feed>),
 ) -> Option<Ending> {
     let (mut agent, mut steps) = (BufReader::new(agent), Vec::new());
     loop {
@@ -139,6 +151,14 @@ pub fn agent(
             if let Err(error) = clock.enter(*stage) {
                 return Some(Ending::Failed(format!("cannot set the idle policy: {error}")));
             }
+        }
+        if let Some((feed, phase)) = feed.zip(phase_after(&message)) {
+            // A run that has gone is noticed below.
+            let _ = feed.mark(phase);
+        }
+        if let (Some(feed), FromAgent::Mappings(_) | FromAgent::ModulesChanged) = (feed, &message) {
+            // The profiler dates these by the last sample that it has had.
+            let _ = feed.flush();
         }
         let step = match &message {
             FromAgent::Booted { .. } => Some(Step::Booted),

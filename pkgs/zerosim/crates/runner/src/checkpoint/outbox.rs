@@ -124,8 +124,8 @@ mod tests {
     fn only_what_is_wanted_is_carried_and_no_entry_leads_outside() {
         let top = tempfile::tempdir().unwrap();
         let [from, to] = ["from/a", "to"].map(|name| top.path().join(name));
-        [&from, &to].map(|folder| fs::create_dir_all(folder).unwrap());
-        ["log", "other"].map(|name| fs::write(from.join(name), name).unwrap());
+        [&from, &to].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+        ["log", "other"].iter().for_each(|name| fs::write(from.join(name), name).unwrap());
         let [outbox, copy] = [from.parent().unwrap(), &to].map(|path| File::open(path).unwrap());
 
         let mut data = Data::new(tempfile::tempfile().unwrap());

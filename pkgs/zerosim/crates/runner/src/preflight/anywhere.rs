@@ -28,6 +28,9 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     if spec.clock == Clock::Host && spec.drift.is_some() {
         return Err(SpecError::NeedsVirtualClock("a bound on drift"));
     }
+    if spec.clock == Clock::Host && spec.profile {
+        return Err(SpecError::NeedsVirtualClock("--profile"));
+    }
     if spec.clock == Clock::Host && spec.loose_clock {
         return Err(SpecError::NeedsVirtualClock("--loose-clock"));
     }

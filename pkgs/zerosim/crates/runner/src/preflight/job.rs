@@ -43,6 +43,10 @@ pub fn of(spec: &RunSpec, target: &Target) -> Result<Job, PreflightError> {
     env.retain(|(name, _)| !name.as_encoded_bytes().starts_with(b"ZEROSIM_SLOW_"));
     let slow = target.slow_memory.iter().flat_map(|slow| slow.environment());
     env.extend(slow.map(|(name, value)| (name.into(), value.into())));
+    for (name, value) in spec.env.iter().filter_map(|setting| setting.split_once('=')) {
+        env.retain(|(old, _)| old != name);
+        env.push((name.into(), value.into()));
+    }
     let cwd = std::env::current_dir().map_err(PreflightError::NoCwd)?.into();
     // A terminal or `/dev/null` is both streams without anybody having asked for that.
     let merges_output = terminal::shared_output().is_some_and(|kind| !kind.is_char_device());

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use zerosim_model::clock::DEFAULT_DRIFT;
 use zerosim_model::limits::{self, Limit};
+use zerosim_model::profile::DEFAULT_INTERVAL;
 use zerosim_model::settings::{Clock, Engine, Idle, Kernel, Platform, Target};
 use zerosim_model::spec::{CpuFeature, DEFAULT_PLATFORM, EngineChoice, RunSpec};
 use zerosim_platform::qemu_args::{INNER_SUBNET, OUTER_SUBNET};
@@ -110,6 +111,7 @@ pub fn check(
         has_loose_clock: spec.loose_clock && spec.cpus > 1,
         orders_reads: spec.orders_reads(),
         idle: spec.idle,
+        sampling: spec.profile.then(|| spec.profile_interval.unwrap_or(DEFAULT_INTERVAL)),
         credit_cycles: spec.credit.unwrap_or(0),
         tsc_khz: platform.tsc_khz,
         window,
@@ -130,6 +132,7 @@ pub fn check(
         time_of_day: Default::default(),
         is_unprivileged: !rustix::process::geteuid().is_root(),
         parks: spec.save.is_some(),
+        is_profiled: spec.profile,
     };
     tracing::debug!(?target, ?platform, "checked the run");
     let (agent, mut job) = (install.agent()?, job::of(spec, &target)?);

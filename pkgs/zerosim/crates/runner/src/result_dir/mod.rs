@@ -181,6 +181,15 @@ pub struct LateLog {
 }
 
 impl LateLog {
+    /// Replaces all that the file holds, in one step.
+    pub fn publish(&self, text: &str) -> io::Result<()> {
+        files::publish(
+            &files::short_path(&self.folder).join(&self.name),
+            text,
+            Readers::AsUmaskSays,
+        )
+    }
+
     pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let file = match self.file.take() {
             Some(file) => file,

@@ -78,7 +78,7 @@ proptest! {
         let (near, far) = UnixStream::pair()?;
         let session = thread::spawn(move || {
             let events = Sender::new(near);
-            let ending = session::relay::agent(agent, &events, drop, drop, &Default::default(), None);
+            let ending = session::relay::agent(agent, &events, drop, drop, &Default::default(), (None, None));
             ending.map(|ending| events.send(&Event::Ended(ending)))
         });
 
@@ -94,6 +94,7 @@ proptest! {
             stdin_requests: mpsc::sync_channel(1).0,
             server: ControlServer::new(inputs.clone(), main, Default::default(), false),
             inputs,
+            profiler: None,
         };
         let reader = thread::spawn(move || reader.run(iter::from_fn(|| channel::receive(&mut &far).ok())));
         let mut recorder = Recorder::new(Record::default());

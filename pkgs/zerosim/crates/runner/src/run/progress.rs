@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use zerosim_model::budget::Gauge;
+use zerosim_model::profile::{FLAME_GRAPH, FunctionRecord, ProfileRecord};
 use zerosim_model::result::Record;
+use zerosim_model::units::Unit;
 use zerosim_shared::size::Size;
 use zerosim_sys::sync::lock;
 use zerosim_sys::terminal::in_background;
@@ -16,6 +18,7 @@ use zerosim_sys::terminal::in_background;
 use crate::result_dir::ResultDir;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
+const MAX_FUNCTIONS_SHOWN: usize = 8;
 const MAX_EVENTS_SHOWN: usize = 5;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
@@ -147,6 +150,19 @@ fn status_line(phase: Phase, record: &Record) -> String {
     }
 }
 
+fn profile_lines(profile: &ProfileRecord) -> Vec<String> {
+    let time = |seconds| Unit::SECONDS.show(seconds);
+    let ProfileRecord { subject, subject_s, functions, .. } = profile;
+    let head =
+        format!("profile  the {subject} took {}; {FLAME_GRAPH} has its stacks", time(*subject_s));
+    let rows = functions.iter().take(MAX_FUNCTIONS_SHOWN).map(|function| {
+        let FunctionRecord { name, in_kernel, own_s, share } = function;
+        let place = if *in_kernel { " (kernel)" } else { "" };
+        format!("         {:5.1}% {:>9}  {name}{place}", 100.0 * share, time(*own_s))
+    });
+    [head].into_iter().chain(rows).collect()
+}
+
 /// Prints the closing summary. With `quiet`, it prints only the reason why the run failed.
 pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
     if let Some(message) = &record.message {
@@ -181,6 +197,7 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
         let (files, folder) = (super::record::files(kept.files, kept.bytes), &kept.folder);
         format!("files    what it wrote under the working directory is in {folder}/: {files}")
     }));
+    lines.extend(record.profile.iter().flat_map(profile_lines));
     lines.extend(record.warnings.iter().map(|warning| format!("warning  {warning}")));
     lines.extend(record.saved.iter().map(|saved| format!("saved    {}", saved.path)));
     lines.push(format!("result   {}", dir.shown.display()));

@@ -5,14 +5,17 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::{Arc, mpsc};
 
+use zerosim_model::profile::Report;
 use zerosim_model::protocol::Event;
 use zerosim_shared::agent::{FromAgent, FromJob, MAIN_JOB};
+use zerosim_shared::mappings::MAX_CHANGES;
 use zerosim_shared::monitor::Source;
 
 use super::control_server::ControlServer;
 use super::events::Input;
 use super::stdio::Output;
 use super::verdict::Stop;
+use crate::profiler::{News, Profiler};
 use crate::result_dir::LateLog;
 
 /// How much of the console's end is kept in memory. It is enough for a panic and its trace.
@@ -26,6 +29,7 @@ pub struct Reader {
     pub stdin_requests: mpsc::SyncSender<()>,
     pub inputs: mpsc::SyncSender<Input>,
     pub server: Arc<ControlServer>,
+    pub profiler: Option<Profiler>,
 }
 
 impl Reader {
@@ -44,7 +48,19 @@ impl Reader {
                     Some(stop.map_or(Input::Event(Event::Console(bytes)), Input::Stop))
                 }
                 // These are the last of a run that has been saved.
-                Event::Agent(FromAgent::Samples(..)) if !has_booted => None,
+                Event::Agent(FromAgent::Samples(..) | FromAgent::Mappings(_)) if !has_booted => {
+                    None
+                }
+                Event::Profile(Report::Lingering) => {
+                    self.tell_profiler(News::Report(Report::Lingering));
+                    Some(Input::Event(event))
+                }
+                Event::Profile(report) => self.tell_profiler(News::Report(report)),
+                Event::Agent(FromAgent::Mappings(changes)) if changes.len() > MAX_CHANGES => None,
+                Event::Agent(FromAgent::Mappings(changes)) => {
+                    self.tell_profiler(News::Mappings(changes))
+                }
+                Event::Agent(FromAgent::ModulesChanged) => self.tell_profiler(News::ModulesChanged),
                 Event::Agent(FromAgent::Parked) => {
                     self.server.parked();
                     Some(Input::Event(event))
@@ -78,6 +94,11 @@ impl Reader {
             }
         }
         self.inputs.send(Input::Disconnected).ok()
+    }
+
+    fn tell_profiler(&self, news: News) -> Option<Input> {
+        self.profiler.as_ref()?.tell(news);
+        None
     }
 
     fn main_job(&mut self, message: FromJob) -> Option<Input> {

@@ -18,6 +18,7 @@ use zerosim_model::spec::RunSpec;
 use zerosim_model::text::tame;
 use zerosim_platform::qemu_args;
 use zerosim_shared::agent::{FromAgent, KeptFiles, Stage};
+use zerosim_shared::metric;
 use zerosim_shared::size::{MIB, Size};
 use zerosim_sys::machine::{self, Machine};
 
@@ -31,6 +32,8 @@ const FIRMWARE_SLACK: u64 = 16 * MIB;
 /// The longest kernel release that `uname` can return.
 const MAX_RELEASE: usize = 64;
 const MAX_AGENT_WARNINGS: usize = 3;
+/// Linux 6.12 has under 200 in `/proc/vmstat`.
+const MAX_COUNTERS: usize = 1000;
 /// The number of the sample by which a guard will have answered, if there is one.
 const GUARDED_BY: u32 = 8;
 
@@ -73,6 +76,8 @@ pub fn first(spec: &RunSpec, machine: &Machine, settings: &Settings, digests: Di
         time: Default::default(),
         clock: ClockRecord::new(target, platform, None),
         memory: Default::default(),
+        vmstat: Default::default(),
+        profile: None,
         slow_memory: target.slow_memory.as_ref().map(|slow| SlowMemoryRecord {
             size_bytes: slow.tier.as_ref().map_or(target.memory, |tier| tier.bytes),
             read_s: slow.spec.read.map(|time| time.as_secs_f64()),
@@ -188,7 +193,7 @@ impl Recorder {
     }
 
     pub fn agent(&mut self, message: &FromAgent) {
-        let Record { time, memory, warnings, target, kept_files, .. } = &mut self.record;
+        let Record { time, memory, warnings, target, kept_files, vmstat, .. } = &mut self.record;
         match message {
             FromAgent::Booted { kernel, memory_bytes, .. } if !self.has_booted => {
                 self.has_booted = true;
@@ -223,6 +228,11 @@ impl Recorder {
                 }
                 let folder = tame(&kept.folder).replace('\n', " ").chars().take(32).collect();
                 *kept_files = Some(KeptFiles { folder, ..kept.clone() });
+            }
+            FromAgent::Vmstat(changes) => {
+                let plain =
+                    |(name, change): &(String, i64)| Some((metric::name(name).ok()?, *change));
+                *vmstat = changes.iter().filter_map(plain).take(MAX_COUNTERS).collect();
             }
             // A ground-truth run has no platform to keep its time, so use the guest's uptime.
             FromAgent::Uptime(ns) if target.ground_truth => time.target_s = *ns as f64 / 1e9,

@@ -22,7 +22,7 @@ pub struct Code {
     init: Range<u64>,
     /// The link-time address of the list of modules, and how to read it. The list is read when an
     /// address first needs it.
-    unread: Option<(u64, Layout)>,
+    list: Option<(u64, Layout)>,
     modules: Option<Modules>,
 }
 
@@ -31,7 +31,7 @@ impl Code {
     pub fn of(executable: &Executable) -> Self {
         let symbols = executable.symbols().unwrap_or_default();
         let layout = || Layout::of(&Btf::parse(executable.section(".BTF")?.1)?);
-        let unread = symbols.address_of("modules").and_then(|head| Some((head, layout()?)));
+        let list = symbols.address_of("modules").and_then(|head| Some((head, layout()?)));
 
         let [(addresses_at, addresses), (_, rules)] = [".orc_unwind_ip", ".orc_unwind"]
             .map(|name| executable.section(name).unwrap_or_default());
@@ -43,7 +43,7 @@ impl Code {
             kernel: Unit { ranges, symbols, orc, ..Unit::default() },
             format,
             init: start..start.saturating_add(init.len() as u64),
-            unread,
+            list,
             modules: None,
         }
     }
@@ -55,11 +55,21 @@ impl Code {
         if !MODULE_AREA.contains(&address) {
             return None;
         }
-        if let Some((head, layout)) = self.unread.take() {
+        if self.modules.is_none() && memory.is_whole() {
+            let (head, layout) = self.list.clone()?;
             let head = head.wrapping_add(self.kernel.slide);
             self.modules = Some(Modules::list(memory, head, layout, self.format));
         }
         self.modules.as_mut()?.holder(memory, address)
+    }
+
+    pub fn can_read_modules(&self) -> bool {
+        self.list.is_some()
+    }
+
+    /// Has their list read again when an address next needs it.
+    pub fn forget_modules(&mut self) {
+        self.modules = None;
     }
 
     /// Whether there can be code at `address`. Generated code, such as BPF's, belongs to no unit.

@@ -8,6 +8,11 @@ pub trait Memory {
     /// Returns the page that starts at `address`, or `None` if it cannot be read.
     fn page(&mut self, address: u64) -> Option<&[u8; PAGE]>;
 
+    /// Whether this is all of the target's memory, and not a copy of a few parts.
+    fn is_whole(&self) -> bool {
+        true
+    }
+
     /// Fills `buffer` from the kernel's half of the address space.
     fn fill(&mut self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
         while !buffer.is_empty() {

@@ -10,6 +10,7 @@ mod memory;
 mod modules;
 mod orc;
 mod registers;
+pub(crate) mod sampled;
 #[cfg(test)]
 mod samples;
 mod slide;
@@ -17,26 +18,18 @@ mod stub;
 mod unit;
 mod unwind;
 
-use std::io::{self, Read};
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use zerosim_model::text::tame;
 
 use self::code::Code;
 use self::registers::Vcpu;
-use self::stub::{Stub, Thread};
+use self::stub::{PATIENCE, Stub, Thread};
 use crate::kernel::executable::Executable;
-use crate::kernel::table::KERNEL_HALF;
 use crate::request::RunningKernel;
 
-/// The longest that a target is kept stopped.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long to wait for a run to close its end of the stream.
-const PARTING: Duration = Duration::from_secs(2);
 const NOT_FOUND: &str = "the kernel is not in the target's memory; \
                          it has not started yet, or its file has changed since";
 
@@ -46,10 +39,7 @@ const NOT_FOUND: &str = "the kernel is not in the target's memory; \
 /// It fails only if the stub gives nothing. Whatever else goes wrong is told in the text.
 pub fn capture(stub: UnixStream, kernel: &RunningKernel) -> Result<String> {
     let text = read_all(&stub, kernel);
-    // The run closes its end once it can take another debugger.
-    if stub.shutdown(Shutdown::Write).and(stub.set_read_timeout(Some(PARTING))).is_ok() {
-        let _ = io::copy(&mut stub.take(64 << 10), &mut io::sink());
-    }
+    stub::part(&stub);
     text
 }
 
@@ -100,21 +90,13 @@ fn read_all(stream: &UnixStream, kernel: &RunningKernel) -> Result<String> {
     Ok(paragraphs.join("\n\n") + "\n")
 }
 
-/// Looks for the kernel through the page tables of a vCPU that is running it, or else of the first.
 fn find_slide(
     stub: &mut Stub,
     threads: &[Thread],
     executable: &Executable,
     text: Option<u64>,
 ) -> Result<u64> {
-    let mut chosen = threads.first().context("QEMU lists no vCPUs")?;
-    for thread in threads {
-        if stub.select(thread)?.registers.ip >= KERNEL_HALF {
-            chosen = thread;
-            break;
-        }
-    }
-    let ip = stub.select(chosen)?.registers.ip;
+    let ip = stub.select_kernel(threads)?.registers.ip;
     let slide = slide::find(stub, executable, text, ip);
     stub.check()?;
     slide.context(NOT_FOUND)

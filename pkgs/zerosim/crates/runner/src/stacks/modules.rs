@@ -112,7 +112,7 @@ impl Modules {
     /// Returns the module whose code holds `address`. Its tables are read the first time.
     pub fn holder(&mut self, memory: &mut dyn Memory, address: u64) -> Option<&Unit> {
         let index = self.all.iter().position(|module| module.unit.holds(address))?;
-        if !self.all[index].has_tables {
+        if !self.all[index].has_tables && memory.is_whole() {
             let at = self.all[index].address;
             let (symbols, orc) = (self.symbols(memory, at), self.orc(memory, at));
             let module = &mut self.all[index];

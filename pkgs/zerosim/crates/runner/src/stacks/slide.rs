@@ -10,7 +10,7 @@ use crate::kernel::executable::Executable;
 
 /// Where a kernel's image can be.
 pub const IMAGE_AREA: Range<u64> = 0xffff_ffff_8000_0000..0xffff_ffff_c000_0000;
-const ALIGNMENT: usize = 2 << 20;
+pub const ALIGNMENT: usize = 2 << 20;
 
 /// Returns what has been added to the executable's addresses. `text` is where the target has said
 /// that `_text` is, and `ip` is where a vCPU is.

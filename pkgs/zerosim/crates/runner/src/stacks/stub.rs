@@ -5,7 +5,8 @@
 //! acknowledged, which QEMU allows.
 
 use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -13,12 +14,24 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::memory::{Memory, PAGE};
 use super::registers::Vcpu;
+use crate::kernel::table::KERNEL_HALF;
 
+/// The longest that a target is kept stopped.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// How long to wait for a run to close its end of the stream.
+const PARTING: Duration = Duration::from_secs(2);
 /// The most bytes of memory that QEMU gives in one reply.
 const MAX_READ: usize = 2048;
 const MAX_PACKET: usize = 16 << 10;
 const MAX_PAGES: usize = 16 << 10;
 const MAX_VCPUS: usize = 4096;
+
+/// Lets the target go on, and waits until its run can take another debugger.
+pub fn part(stream: &UnixStream) {
+    if stream.shutdown(Shutdown::Write).and(stream.set_read_timeout(Some(PARTING))).is_ok() {
+        let _ = io::copy(&mut stream.take(64 << 10), &mut io::sink());
+    }
+}
 
 /// The stub's name for a vCPU.
 pub struct Thread(String);
@@ -65,6 +78,17 @@ impl<'a> Stub<'a> {
         let [selected, registers] = self.ask([format!("Hg{}", thread.0), "g".into()])?;
         (from_hex(&registers).filter(|_| selected == "OK").as_deref().and_then(Vcpu::parse))
             .context("QEMU does not give the vCPU's registers")
+    }
+
+    /// Selects a vCPU that is in the kernel, and so has all of it mapped, or else the first.
+    pub fn select_kernel(&mut self, threads: &[Thread]) -> Result<Vcpu> {
+        for thread in threads {
+            let vcpu = self.select(thread)?;
+            if vcpu.registers.ip >= KERNEL_HALF {
+                return Ok(vcpu);
+            }
+        }
+        self.select(threads.first().context("QEMU lists no vCPUs")?)
     }
 
     /// Fails if memory could not be read for a reason other than that it is not mapped.

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use zerosim_profile::unwind::{CALL_BYTES, ends_with_call};
+
 use super::code::Code;
 use super::memory::Memory;
 use super::registers::Registers;
@@ -20,7 +22,7 @@ pub enum Frame {
     /// A return address that is on the stack, but may be left from an earlier call.
     Guessed(Name),
     /// The place in a process from which the kernel was entered.
-    User(u64),
+    User(Registers),
     /// The walk was given up here.
     TooDeep,
 }
@@ -31,7 +33,7 @@ impl fmt::Display for Frame {
             Self::Known(name) => write!(f, "{name}"),
             Self::Interrupted(name) => write!(f, "{name} (interrupted)"),
             Self::Guessed(name) => write!(f, "? {name}"),
-            Self::User(ip) => write!(f, "{ip:#x} (user mode)"),
+            Self::User(user) => write!(f, "{:#x} (user mode)", user.ip),
             Self::TooDeep => write!(f, "... (more than {MAX_FRAMES} frames)"),
         }
     }
@@ -76,7 +78,7 @@ impl Walk<'_> {
                 None => self.by_frame_pointer(&now),
             };
             match step {
-                Step::To(outer) if outer.is_user => return self.frames.push(Frame::User(outer.ip)),
+                Step::To(outer) if outer.is_user => return self.frames.push(Frame::User(outer)),
                 // A kernel thread starts from registers that are all zero.
                 Step::To(outer) if outer.ip == 0 && outer.sp == 0 => return,
                 Step::To(outer) if outer.is_interrupted() || self.code.may_hold(outer.site()) => {
@@ -146,18 +148,10 @@ impl Walk<'_> {
         if self.code.may_be_freed(ip - 1) {
             return Some(ip);
         }
-        let mut before = [0; 7];
+        let mut before = [0; CALL_BYTES];
         self.memory.fill(ip.wrapping_sub(before.len() as u64), &mut before)?;
         ends_with_call(&before).then_some(ip)
     }
-}
-
-fn ends_with_call(code: &[u8; 7]) -> bool {
-    let is_indirect = |length: usize| {
-        let instruction = &code[code.len() - length..];
-        instruction[0] == 0xff && (instruction[1] >> 3) & 7 == 2
-    };
-    code[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
 }
 
 #[cfg(test)]

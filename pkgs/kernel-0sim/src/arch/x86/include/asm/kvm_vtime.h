@@ -17,6 +17,7 @@ struct vtime_meter;
  * struct kvm_vtime_counts - what a vCPU has done, written by that vCPU alone
  * @run:      cycles spent in the guest
  * @spin:     the part of @run spent in PAUSE loops
+ * @paid:     the part of @run that was charged for events
  * @credited: cycles of world switch that were left out of @run
  * @exits:    number of VM-Exits
  * @pauses:   those that were for PAUSE
@@ -25,6 +26,7 @@ struct vtime_meter;
 struct kvm_vtime_counts {
 	u64 run;
 	u64 spin;
+	u64 paid;
 	u64 credited;
 	u64 exits;
 	u64 pauses;
@@ -82,6 +84,8 @@ struct kvm_vtime_credit {
  * @meter:	 its perf events, if the clock charges for any
  * @settle_from: the @counts.run from which it must settle before entering the guest
  * @settle_by:	 the @counts.run at which it must leave the guest to do so
+ * @sample_at:	 the @counts.run at which its next sample is due
+ * @sampled:	 @counts as of its last sample
  * @spin:	 the PAUSE loop that it is in, or last was
  * @counts:	 statistics
  * @member:	 the vCPU's time, as of the last VM-Exit or wakeup
@@ -115,6 +119,9 @@ struct kvm_vcpu_vtime {
 	struct vtime_meter *meter;
 	u64 settle_from;
 	u64 settle_by;
+
+	u64 sample_at;
+	struct kvm_vtime_counts sampled;
 
 	struct kvm_vtime_spin spin;
 	struct kvm_vtime_counts counts;

@@ -208,6 +208,11 @@ void vtime_pay(struct kvm_vcpu_vtime *vt)
 	meter->debt -= part;
 	plan_epoch(vt);
 
+	/* The jump must not bring a sample on, as epochs tend to end at certain exits. */
+	vt->counts.paid += part;
+	if (vt->sample_at != VTIME_NEVER)
+		vt->sample_at += part;
+
 	/* The alarm was set for a clock that does not jump. */
 	vt->alarm_at = 0;
 }

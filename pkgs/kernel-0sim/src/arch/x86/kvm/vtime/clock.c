@@ -103,6 +103,7 @@ static void vtime_free(struct kref *kref)
 
 	put_pid(clock->pid);
 	put_pid(clock->launcher);
+	kvfree(clock->sampler);
 	kfree(clock);
 }
 
@@ -279,6 +280,8 @@ static long vtime_ioctl(struct file *file, unsigned int ioctl, unsigned long arg
 		return vtime_ioctl_set_delays(clock, (void __user *)arg);
 	case KVM_VTIME_GET_CHARGES:
 		return vtime_ioctl_get_charges(clock, (void __user *)arg);
+	case KVM_VTIME_SET_SAMPLING:
+		return vtime_ioctl_set_sampling(clock, arg);
 	case KVM_VTIME_SLEEP:
 		return vtime_ioctl_sleep(clock, (void __user *)arg);
 	case KVM_VTIME_SET_BUSY:
@@ -298,6 +301,7 @@ static int vtime_release(struct inode *inode, struct file *file)
 	scoped_guard(mutex, &vtime_bind_lock)
 		list_del_init(&clock->link);
 
+	vtime_close_sampler(clock);
 	kref_put(&clock->kref, vtime_free);
 	return 0;
 }
@@ -305,6 +309,8 @@ static int vtime_release(struct inode *inode, struct file *file)
 static const struct file_operations vtime_fops = {
 	.owner		= THIS_MODULE,
 	.release	= vtime_release,
+	.read		= vtime_read_samples,
+	.poll		= vtime_poll_samples,
 	.unlocked_ioctl	= vtime_ioctl,
 	.compat_ioctl	= compat_ptr_ioctl,
 	.llseek		= noop_llseek,

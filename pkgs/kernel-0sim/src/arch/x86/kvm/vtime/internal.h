@@ -6,6 +6,7 @@
 #include <linux/kref.h>
 #include <linux/kvm_host.h>
 #include <linux/math64.h>
+#include <linux/poll.h>
 #include <linux/workqueue.h>
 
 #include "vtime.h"
@@ -19,6 +20,15 @@
 
 /* A VMM with a thread that never sleeps must not stop time for good. */
 #define VTIME_MAX_HOLD_NS	(30 * NSEC_PER_SEC)
+
+/* A sample has the stacks of an interrupt, of a task in the kernel, and of its program. */
+#define VTIME_MAX_STACKS	3
+#define VTIME_STACK_BYTES	SZ_16K
+#define VTIME_USER_STACK_BYTES	SZ_8K
+#define VTIME_CODE_BYTES	32
+#define VTIME_MAX_SAMPLE	(sizeof(struct kvm_vtime_sample) + VTIME_MAX_STACKS * \
+				 (2 * sizeof(struct kvm_vtime_piece) + VTIME_CODE_BYTES + \
+				  VTIME_STACK_BYTES))
 
 /**
  * struct vtime_idle - how time passes while no vCPU is active
@@ -86,6 +96,7 @@ struct vtime_charges {
  * @vcpus:	 those that have been run, and not yet destroyed
  * @idle:	 see &struct vtime_idle
  * @delays:	 fixed once a VM has attached, and then read without @lock
+ * @sampler:	 likewise, or NULL if no samples are taken
  * @charges:	 see &struct vtime_charges
  * @attached:	 a VM has attached, and may since have been destroyed
  * @nr_vcpus:	 number of vCPUs created
@@ -119,6 +130,7 @@ struct kvm_vtime {
 	struct list_head vcpus;
 	struct vtime_idle idle;
 	struct kvm_vtime_delays delays;
+	struct vtime_sampler *sampler;
 	struct vtime_charges charges;
 	bool attached;
 	u32 nr_vcpus;
@@ -208,10 +220,21 @@ u64 vtime_idle_keep(struct kvm_vcpu_vtime *vt);
 /* irq.c */
 bool vtime_take_irqs(struct kvm_vcpu *vcpu);
 
+/* sample.c */
+void vtime_plan_sample(struct kvm_vcpu_vtime *vt);
+void vtime_sample(struct kvm_vcpu *vcpu);
+ssize_t vtime_read_samples(struct file *file, char __user *buf, size_t count, loff_t *pos);
+__poll_t vtime_poll_samples(struct file *file, poll_table *table);
+void vtime_close_sampler(struct kvm_vtime *clock);
+int vtime_ioctl_set_sampling(struct kvm_vtime *clock, unsigned long interval_ns);
+
 /* spin.c */
 void vtime_spin_init(struct kvm_vcpu_vtime *vt);
 bool vtime_is_spinning(struct kvm_vcpu_vtime *vt);
 void vtime_sync(struct kvm_vcpu_vtime *vt);
+
+/* stack.c */
+void vtime_add_stacks(struct kvm_vcpu *vcpu, struct kvm_vtime_sample *sample);
 
 /* timer.c */
 void vtime_timer_init(struct kvm_vtime_timer *timer, struct kvm_vtime *clock,

@@ -121,6 +121,8 @@ bool kvm_vtime_prepare_entry(struct kvm_vcpu *vcpu)
 	deadline = min(vt->timer_at, READ_ONCE(vt->member.limit));
 	if (vt->meter)
 		deadline = min(deadline, now - vt->counts.run + vt->settle_by);
+	if (vt->sample_at != VTIME_NEVER)
+		deadline = min(deadline, now - vt->counts.run + vt->sample_at);
 	if (deadline <= now) {
 		kvm_make_request(KVM_REQ_UNBLOCK, vcpu);
 		return false;
@@ -215,6 +217,9 @@ void kvm_vtime_wait(struct kvm_vcpu *vcpu)
 {
 	struct kvm_vcpu_vtime *vt = &vcpu->arch.vtime;
 	bool has_turn;
+
+	if (vt->counts.run >= vt->sample_at)
+		vtime_sample(vcpu);
 
 	vtime_take_irqs(vcpu);
 
@@ -323,6 +328,7 @@ void kvm_vtime_vcpu_init(struct kvm_vcpu *vcpu)
 	vt->clock = vcpu->kvm->arch.vtime;
 	vt->alarm_lead = vtime_ns_to_cycles(vt->clock, NSEC_PER_USEC);
 	vt->settle_from = VTIME_NEVER;
+	vtime_plan_sample(vt);
 	vtime_credit_init(vt);
 	vtime_spin_init(vt);
 	vtime_member_init(&vt->member, member_notify);

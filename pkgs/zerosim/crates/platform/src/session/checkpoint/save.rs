@@ -48,7 +48,7 @@ impl Saver {
             // Whatever else the agent were sent now would be lost to a restored target.
             let mut agent = self.agent.hold();
             let mut freeze =
-                || Ok(agent.send(&ToAgent::Freeze(token)).map(|()| self.stop(token, cues))?);
+                || agent.send(&ToAgent::Freeze(token)).map(|()| self.stop(token, cues));
             let stopped = match &self.clock {
                 Some(clock) => clock.hold(freeze)?,
                 None => freeze()?,

@@ -237,7 +237,15 @@ impl ControlServer {
         Ok((ours, self.kernel()))
     }
 
-    fn kernel(&self) -> RunningKernel {
+    /// Calls `visit` with a stream to the stub, unless the target is being saved or must stay stopped.
+    pub fn visit(self: &Arc<Self>, visit: &mut dyn FnMut(&UnixStream)) {
+        let Ok(_turn) = self.saving.try_lock() else { return };
+        if let Some((stream, _)) = (!self.is_left()).then(|| self.own_debugger().ok()).flatten() {
+            visit(&stream);
+        }
+    }
+
+    pub fn kernel(&self) -> RunningKernel {
         RunningKernel { text_address: lock(&self.state).booted.flatten(), ..self.kernel.clone() }
     }
 

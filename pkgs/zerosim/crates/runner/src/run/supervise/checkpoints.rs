@@ -8,6 +8,7 @@ use zerosim_model::result::CheckpointRecord;
 use zerosim_model::settings::Target;
 
 use super::Run;
+use crate::profiler::Profiler;
 use crate::run::boot_files::BootFiles;
 use crate::run::control_server::save::Occasion;
 use crate::run::events::Input;
@@ -32,9 +33,10 @@ impl Run<'_> {
     pub(super) fn start_saving(&mut self) {
         let Some(draft) = self.draft.take() else { return };
         (self.phase, self.raw_mode) = (Phase::Saving, None);
-        let server = self.server.clone();
+        let (server, profiler) = (self.server.clone(), self.profiler.clone());
         thread::spawn(move || {
-            server.inputs.send(Input::Saved(server.save(draft, Occasion::Parked)))
+            profiler.inspect(Profiler::catch_up);
+            let _ = server.inputs.send(Input::Saved(server.save(draft, Occasion::Parked)));
         });
     }
 

@@ -4,6 +4,7 @@
 //! free to act on a signal or a timeout.
 
 mod checkpoints;
+mod profile;
 mod salvage;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use std::{io, thread};
 
 use anyhow::Result;
 use zerosim_model::budget::Gauge;
+use zerosim_model::profile::Report;
 use zerosim_model::protocol::{Control, Ending, Event, Sample};
 use zerosim_model::result::{CONSOLE_LOG, PLATFORM_LOG, Record, kernel_events};
 use zerosim_model::settings::Target;
@@ -21,6 +23,7 @@ use zerosim_model::threshold::{self, Threshold};
 use zerosim_shared::agent::{FromAgent, MAIN_JOB, Setup, ToAgent, ToJob};
 use zerosim_shared::channel::Sender;
 use zerosim_shared::monitor::Monitor;
+use zerosim_shared::workload::Workload;
 use zerosim_sys::status;
 use zerosim_sys::terminal::{self, RawMode};
 
@@ -40,6 +43,7 @@ use crate::calibrations;
 use crate::checkpoint::Draft;
 use crate::lasting::BOOT_LIMIT;
 use crate::preflight::Settings;
+use crate::profiler::Profiler;
 use crate::registry::Registration;
 use crate::result_dir::ResultDir;
 
@@ -78,6 +82,8 @@ pub struct Run<'a> {
     /// The checkpoint of `--save`, until the command has ended.
     draft: Option<Draft>,
     save: Option<PathBuf>,
+    profiler: Option<Profiler>,
+    measures_boot: bool,
 }
 
 impl<'a> Run<'a> {
@@ -110,6 +116,8 @@ impl<'a> Run<'a> {
             restore: None,
             draft,
             save: spec.save.clone(),
+            profiler: None,
+            measures_boot: matches!(spec.workload, Some((_, Workload::Boot))),
         }
     }
 
@@ -154,7 +162,7 @@ impl<'a> Run<'a> {
         let monitor =
             |monitor: &Monitor| Ok((monitor.source, dir.late_log(&monitor.source.file())?));
         let (stdin_requests, stdin_queue) = mpsc::sync_channel(1);
-        let reader = Reader {
+        let mut reader = Reader {
             console: dir.log(CONSOLE_LOG)?,
             stdout: Output::new(transcript("stdout")?, io::stdout(), &self.progress)?,
             stderr: Output::new(transcript("stderr")?, io::stderr(), &self.progress)?,
@@ -162,9 +170,12 @@ impl<'a> Run<'a> {
             stdin_requests,
             inputs: events.sender.clone(),
             server: self.server.clone(),
+            profiler: None,
         };
         let mut link = launcher.launch(self.settings, dir)?;
         let session = Sender::new(link.stream.try_clone()?);
+        self.start_profiler(dir, session.clone())?;
+        reader.profiler = self.profiler.clone();
         let serve = |restore: Arc<Restore>| restore.serve(session.clone(), events.sender.clone());
         let memory = self.restore.clone().map(serve);
         let sorted = sorter::start(link.stream.try_clone()?, session.clone(), &storage, memory);
@@ -190,6 +201,7 @@ impl<'a> Run<'a> {
                 Verdict::stopped(stop, &self.settings.platform)
             }
         };
+        self.finish_profiler();
         self.conclude(verdict);
         dir.collect(&mut self.recorder.record);
         threshold::apply(&self.thresholds, &mut self.recorder.record);
@@ -357,6 +369,8 @@ impl<'a> Run<'a> {
                     _ => {}
                 }
             }
+            // The command has ended in time, whatever the profiler still has to do.
+            Event::Profile(Report::Lingering) => self.timeout = None,
             Event::Sample(sample) => return self.sample(&sample),
             _ => {}
         }

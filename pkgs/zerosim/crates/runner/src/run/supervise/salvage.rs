@@ -31,6 +31,7 @@ impl Run<'_> {
         if matches!(self.phase, Phase::BootingPlatform | Phase::Saving)
             || self.server.is_left()
             || matches!(activity, Some(Activity::Paused | Activity::Debugging))
+            || self.catch_up_profile(inputs).is_err()
             || matches!(stop, Stop::Timeout(_)) && self.save_stacks(inputs, dir).is_err()
         {
             return;
@@ -41,6 +42,15 @@ impl Run<'_> {
             let warning = "whatever the command wrote under its working directory was not kept";
             self.recorder.record.warnings.push(warning.into());
         }
+    }
+
+    fn catch_up_profile(&mut self, inputs: &mpsc::Receiver<Input>) -> Result<(), GiveUp> {
+        let Some(profiler) = self.profiler.clone() else { return Ok(()) };
+        let (catching_up, start) = (thread::spawn(move || profiler.catch_up()), Instant::now());
+        while !catching_up.is_finished() && start.elapsed() < STACKS_PATIENCE {
+            self.take(inputs)?;
+        }
+        Ok(())
     }
 
     fn save_stacks(
