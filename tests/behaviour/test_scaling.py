@@ -2,12 +2,12 @@
 
 import json
 import random
+import re
 import shlex
 from xml.etree import ElementTree
 
 import pytest
 
-from framework.profiles import build_shares
 from framework.results import cells, quick_sweep, record, write_result
 from framework.zerosim import GIB
 
@@ -139,14 +139,12 @@ def test_a_report_plots_the_users_own_columns(zerosim):
     )
 
 
-@pytest.mark.soak
-def test_a_real_square_is_found_and_the_sweep_resumes(zerosim):
-    program = build_shares(zerosim.cwd / "shares")
-    zerosim.output("platform", "start")
-    args = ("--platform", "default", *zerosim.quick, "--sizes", "1G,2G,4G,8G,16G", "--to", "1T")
-    found = forecast(zerosim, *args, "--", program, "grows", timeout=3600)
-    first = found["functions"][0]
-    print(first, found["total"])
-    assert (first["name"], first["exponent"], first["callers"][0]) == ("quadratic", 2, "main")
-    assert first["predicted_s"] == pytest.approx(0.03 * 64**2, rel=0.25)
-    assert zerosim.output("scale", "--dry-run", *args, "--", program, "grows") == ""
+def test_real_runs_are_made_once_and_analysed(zerosim):
+    zerosim.output("platform", "start", "--platform-memory", "1G", "--platform-disk", "1G")
+    args = ("--platform", "default", "--kernel", zerosim.quick_kernel, "--append", "quiet")
+    args += ("--sizes", "1G,2G,4G,8G", "--repeats", "1", "--to", "1T", "--workload", "boot")
+    found = forecast(zerosim, *args)
+    assert (found["subject"], found["total"]["exponent"]) == ("boot", 1)
+    assert found["functions"][0]["exponent"] == 1
+    assert re.search("page|memmap", found["finding"])
+    assert zerosim.output("scale", "--dry-run", *args) == ""
