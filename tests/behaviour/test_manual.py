@@ -1,5 +1,6 @@
 """The manual's generated page is current, its links lead somewhere, and its tutorial works."""
 
+import json
 import os
 import re
 import subprocess
@@ -7,7 +8,6 @@ import subprocess
 import pytest
 
 from framework.checkout import ROOT
-from framework.results import cells, record
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -34,11 +34,12 @@ def test_the_tutorial_reaches_its_finding(zerosim, program):
     script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
     env = zerosim.env | {"PATH": f"{program.parent}:{os.environ['PATH']}"}
     output = subprocess.check_output(["bash", "-ec", script], cwd=zerosim.cwd, env=env, text=True)
-    assert "too few runs" in output
-    assert (zerosim.cwd / output.splitlines()[-1]).is_file()
+    finding = re.search(r"^(\w+) \(kernel\) will dominate. It grows as n,", page, re.M)
+    assert finding[0] in output
+    assert (zerosim.cwd / "boot/scale/index.html").is_file()
 
-    small, large = (record(cell)["metrics"] for cell in cells(zerosim.cwd / "0sim-results/boot"))
-    boot, pages = (large[name] - small[name] for name in ["boot_ns", "struct_page_ns"])
-    assert pages > 0.75 * boot
+    again = script.splitlines()[-1].split()[1:]
+    assert zerosim.output(*again, "--dry-run") == ""
+    first = json.loads(zerosim.output(*again, "--format=json"))["functions"][0]
     stated_s = int(re.search(r"about \*\*(\d+) seconds", page)[1])
-    assert pages / (32 - 8) * 4096 / 1e9 == pytest.approx(stated_s, rel=0.15)
+    assert (first["name"], first["predicted_s"]) == (finding[1], pytest.approx(stated_s, rel=0.15))

@@ -91,7 +91,6 @@ def test_a_detached_target_that_hangs_has_a_profile(zerosim, boot):
     args = ("--from", "booted", "--profile", "--", "sh", "-c", hang)
     target = zerosim.detach("hung", *args)
     wait_until(lambda: (target.out / "console.log").read_text().count("end Kernel panic"))
-    wait_until(lambda: (target.out / "profile.folded").exists())
     zerosim.call("stop", "hung")
     assert stacks(target.out, "[command]", "sysrq_handle_crash", "panic")
 

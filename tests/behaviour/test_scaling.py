@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import shlex
 from xml.etree import ElementTree
 
@@ -137,14 +136,3 @@ def test_a_report_plots_the_users_own_columns(zerosim):
         "plot-001-own-wait-us-against-step.svg",
         True,
     )
-
-
-def test_real_runs_are_made_once_and_analysed(zerosim):
-    zerosim.output("platform", "start", "--platform-memory", "1G", "--platform-disk", "1G")
-    args = ("--platform", "default", "--kernel", zerosim.quick_kernel, "--append", "quiet")
-    args += ("--sizes", "1G,2G,4G,8G", "--repeats", "1", "--to", "1T", "--workload", "boot")
-    found = forecast(zerosim, *args)
-    assert (found["subject"], found["total"]["exponent"]) == ("boot", 1)
-    assert found["functions"][0]["exponent"] == 1
-    assert re.search("page|memmap", found["finding"])
-    assert zerosim.output("scale", "--dry-run", *args) == ""

@@ -13,6 +13,8 @@ const PLAUSIBLE: f64 = 6.0;
 const WIDTH: f64 = 2.5;
 /// By what share the other sizes may miss the largest, beyond their interval.
 const MAX_MISS: f64 = 0.15;
+/// Stands in for the size of values that are all zero, so that their weights are finite.
+const TINY: f64 = 1e-100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
@@ -98,7 +100,7 @@ struct Line {
 impl Line {
     /// Returns `None` if the values fall where the shape rises.
     fn fit(shape: Shape, points: &[Point]) -> Option<Self> {
-        let floor = (1e-6 * points.iter().map(|p| p.value.abs()).fold(1e-100, f64::max)).powi(2);
+        let floor = (1e-6 * points.iter().map(|p| p.value.abs()).fold(TINY, f64::max)).powi(2);
         let mut line: Option<Self> = None;
         // A count's variance depends on its expected value, so the weights are refined in turns.
         for _ in 0..4 {
@@ -215,7 +217,7 @@ impl Fit {
         Estimate {
             value: self.best.at(n).max(0.0),
             low: bounds(-1.0).fold(f64::INFINITY, f64::min).max(0.0),
-            high: bounds(1.0).fold(0.0, f64::max),
+            high: bounds(1.0).filter(|bound| *bound > TINY).fold(0.0, f64::max),
         }
     }
 }
