@@ -17,7 +17,7 @@
 /* The period of Debian's tick, on the exact engine. */
 #define TICK	(4 * MILLION)
 
-static inline __attribute__((__always_inline__)) void spend(long instructions)
+static inline void spend(long instructions)
 {
 	instructions /= 2;
 	asm volatile("1: dec %0; jg 1b" : "+r"(instructions));

@@ -26,7 +26,7 @@ static char *copy;
 static int file;
 
 /* The supplier is a process of its own, as its faults must not need the lock of this one. */
-static volatile struct {
+static struct {
 	long supplied, refused;
 	bool mutating;
 } *shared;

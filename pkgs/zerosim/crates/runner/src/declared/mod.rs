@@ -117,7 +117,7 @@ mod tests {
             ("[targets.a]\nmemory = '64T'", "a target of 64T cannot work"),
             ("[targets.a]\nnodes = 0", "at least 1 node"),
             ("[targets.a]\nscratch_disk = '1'", "scratch-disk = \"1\": a size needs a unit"),
-            ("[targets.a]\nslow-disk = 'latency=1ms'", "not provided: --scratch-disk"),
+            ("[targets.a]\nslow-disk = 'latency=1ms'", "not provided: <--scratch-disk"),
             ("[targets.a]\nslow-memory = 'size=16G,read=1us'", "a slow tier of 16G cannot"),
             ("[targets.a]\nmemroy = '1G'", "no key \"memroy\"; did you mean memory?"),
             ("[targets.a]\nengine = 'tcg'", "a declared target cannot set engine"),
