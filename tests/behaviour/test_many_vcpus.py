@@ -74,7 +74,10 @@ def test_cpus_come_and_go_and_an_hour_is_skipped(zerosim, timed):
 def test_the_monotonic_clock_neither_steps_back_nor_stands_still(zerosim, timed, is_loose):
     options = ["-c", "2", "--drift", "9ms", *["--loose-clock"] * is_loose]
     # The stock kernel ticks often enough for one vCPU to be a whole tick behind.
-    run = zerosim.run(*EXACT, *options, "--", timed, "clock", "20000").ok()
+    # A loose read costs no exit, so the control can last for many quanta.
+    run = zerosim.run(
+        *EXACT, *options, "--", timed, "clock", "400000" if is_loose else "20000"
+    ).ok()
     clock = run.result["clock"]
     print(run.metrics, run.result["time"], clock)
     assert (run.metrics["steps_back"] > 0, run.metrics["standstills"] > 0) == (is_loose, is_loose)

@@ -36,6 +36,8 @@ def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platf
     run = zerosim.run(
         *("-m", f"{size + GIB}B", "--workload", f"verify:size={size}B,seed={platform_cpus}"),
         *("--platform-memory", f"{platform}B", "--platform-cpus", str(platform_cpus), *TERSE),
+        # With RAM to spare, a page that has spilled would stay in it too.
+        *("--window", f"{platform * 3 // 8}B"),
     ).ok()
     metrics, result = run.metrics, run.result
     assert metrics["verified_bytes"] == size

@@ -109,7 +109,7 @@ def test_what_cannot_be_done_is_refused_by_name(zerosim, target):
     for args, message in [
         (["run", "--detach", "--name", "one"], "called one is running already"),
         (["run", "--detach", "--platform-memory", "2G"], "runs without --platform-memory=2G"),
-        (["run", "--detach", "-m", "4T"], "this one has 1G"),
+        (["run", "--detach", "-m", "60T"], "this one has 1G"),
         (["exec", "a\n'b", "true"], r'no target called "a\n'),
         (["stop", "one", "typo"], 'no target called "typo"'),
         (["platform", "stop"], "still runs one"),

@@ -222,7 +222,7 @@ def test_doctor_names_the_engine_and_the_largest_target(zerosim):
     done = zerosim.call("doctor", "--engine", "tcg", "--platform-memory", "2G")
     assert done.returncode == 0
     assert re.search(r"engine +tcg: emulated", done.stdout.decode())
-    assert re.search(r"largest +7.42T", done.stdout.decode())
+    assert re.search(r"largest +62.97T", done.stdout.decode())
 
 
 def test_doctor_says_what_to_fix(zerosim):

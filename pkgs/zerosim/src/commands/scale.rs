@@ -60,7 +60,9 @@ fn as_shown(option: Arg) -> Arg {
             "The sweep's directory [default: one in ./0sim-results, named after the options]",
         ),
         "dry_run" => option.help("Print the runs that are missing, and make none"),
+        // Options may follow a directory, so a command that has some must come after `--`.
         "command" => option
+            .trailing_var_arg(false)
             .help("The command and its arguments, or the directory of a sweep that has profiles"),
         "workload" => option,
         "sizes" | "to" | "over" | "repeats" | "format" | "queue" | "slurm" => option,

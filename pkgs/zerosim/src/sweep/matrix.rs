@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use zerosim_model::digests::Digests;
+use zerosim_model::digests::{self, Digests};
 use zerosim_model::limits;
 use zerosim_model::spec::RunSpec;
 use zerosim_model::spec::keys::{parse, parse_alone};
 use zerosim_model::sweep::{ARM, Cell, Labels, Setup};
-use zerosim_runner::{checkpoint, digester, kernel, preflight};
+use zerosim_runner::{checkpoint, kernel, preflight};
 use zerosim_shared::suggest;
 
 use super::file::{Axis, Choice, Setting, SweepFile};
@@ -168,7 +168,7 @@ fn find_kernel(path: &Path) -> Result<String> {
 pub fn kernel_digest(path: &Path) -> Result<String> {
     let file = kernel::main_file(path)?;
     ensure!(file.is_file(), "it is not a plain file");
-    Ok(digester::of_file(&file)?)
+    Ok(digests::of_file(&file)?)
 }
 
 #[cfg(test)]

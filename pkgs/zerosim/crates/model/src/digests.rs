@@ -2,6 +2,10 @@
 //! files.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::hash::Hasher;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
@@ -21,4 +25,14 @@ pub struct Digests {
 
 pub fn of_bytes(bytes: &[u8]) -> String {
     format!("{:016x}", XxHash64::oneshot(0, bytes))
+}
+
+pub fn of_file(path: &Path) -> io::Result<String> {
+    let mut reader = BufReader::with_capacity(1 << 20, File::open(path)?);
+    let mut hasher = XxHash64::with_seed(0);
+    while let length @ 1.. = reader.fill_buf()?.len() {
+        hasher.write(reader.buffer());
+        reader.consume(length);
+    }
+    Ok(format!("{:016x}", hasher.finish()))
 }

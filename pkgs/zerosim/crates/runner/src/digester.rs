@@ -5,14 +5,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
-use std::hash::Hasher;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use twox_hash::XxHash64;
-use zerosim_model::digests::{Digests, of_bytes};
+use zerosim_model::digests::{Digests, of_bytes, of_file};
 use zerosim_model::settings::Kernel;
 use zerosim_model::spec::RunSpec;
 use zerosim_shared::size::MIB;
@@ -49,16 +47,6 @@ pub fn changed(new: &Digests, old: &Digests, spec: &RunSpec, is_elsewhere: bool)
     let mut all = parts.into_iter().chain(inputs);
     let found = all.find(|&(_, is_named, differs)| differs && (is_named || !is_elsewhere));
     found.map(|(name, ..)| name.into())
-}
-
-pub fn of_file(path: &Path) -> io::Result<String> {
-    let mut reader = BufReader::with_capacity(1 << 20, File::open(path)?);
-    let mut hasher = XxHash64::with_seed(0);
-    while let length @ 1.. = reader.fill_buf()?.len() {
-        hasher.write(reader.buffer());
-        reader.consume(length);
-    }
-    Ok(format!("{:016x}", hasher.finish()))
 }
 
 /// A plain file that a word has named.

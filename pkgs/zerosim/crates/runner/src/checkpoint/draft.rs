@@ -11,11 +11,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use tempfile::TempDir;
 use zerosim_model::checkpoint::Hardware;
+use zerosim_model::digests;
 use zerosim_sys::files::{self, BadFile};
 
 use super::data::Data;
 use super::{DATA, FORMAT, Index, KERNEL, MANIFEST, Manifest, Origin, id_of};
-use crate::digester;
 
 const PREFIX: &str = ".0sim-draft-";
 
@@ -96,7 +96,7 @@ impl Draft {
             origin,
             is_running,
             hardware,
-            kernel_digest: digester::of_file(&self.folder.path().join(KERNEL))?,
+            kernel_digest: digests::of_file(&self.folder.path().join(KERNEL))?,
             index: self.data.add_value(index)?,
             data_bytes: self.data.finish()?,
         });

@@ -24,7 +24,7 @@ pub use self::data::{Blob, Sparse};
 pub use self::draft::Draft;
 pub use self::options::{adopt, is_fixed};
 pub use self::outbox::Entry;
-use crate::{declared, digester};
+use crate::declared;
 
 const FORMAT: u64 = 1;
 const MANIFEST: &str = "checkpoint.json";
@@ -145,7 +145,7 @@ impl Checkpoint {
                 "its TSC ran at {tsc_khz} kHz, and that of the {engine} engine here runs at {} kHz",
                 platform.tsc_khz
             );
-            let digest = digester::of_file(&self.path.join(KERNEL)).ok();
+            let digest = digests::of_file(&self.path.join(KERNEL)).ok();
             ensure!(
                 digest.as_ref() == Some(&self.manifest.kernel_digest),
                 "its {KERNEL} is damaged or missing"
