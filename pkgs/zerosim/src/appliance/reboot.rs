@@ -63,6 +63,7 @@ pub fn resume(name: &str, target: &Target) -> Result<Option<RunSpec>> {
 
 fn going_on(name: &str, target: &Target, path: &Path) -> Result<RunSpec> {
     let was = Checkpoint::open(path)?.manifest.origin.declared;
+    let was = was.map(serde_json::from_value::<Target>).transpose()?;
     ensure!(was.is_some_and(|was| !was.differs_from(target)), "its settings have changed");
     let mut spec = target.to_spec(name)?;
     (spec.from, spec.workload) = (Some(path.into()), None);

@@ -91,8 +91,13 @@ impl Digester {
 
     fn modules(&mut self, folder: &Path) -> Option<String> {
         // The stock kernel's thousands of modules are built with it, and never change alone.
-        if self.guest.join("lib/modules").canonicalize().is_ok_and(|all| folder.starts_with(all)) {
-            return self.digest(&folder.join("modules.order"), of_file);
+        let order = folder.join("modules.order");
+        let stock = self.guest.join("lib/modules").join(folder.file_name()?).join("modules.order");
+        if stock
+            .canonicalize()
+            .is_ok_and(|stock| order.canonicalize().is_ok_and(|order| order == stock))
+        {
+            return self.digest(&order, of_file);
         }
         self.digest(folder, of_modules)
     }

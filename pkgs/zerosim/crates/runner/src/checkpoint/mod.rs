@@ -24,7 +24,6 @@ pub use self::data::{Blob, Sparse};
 pub use self::draft::Draft;
 pub use self::options::{adopt, is_fixed};
 pub use self::outbox::Entry;
-use crate::declared;
 
 const FORMAT: u64 = 1;
 const MANIFEST: &str = "checkpoint.json";
@@ -49,7 +48,7 @@ pub struct Origin {
     #[serde(default)]
     pub idles: bool,
     /// The settings of a declared target.
-    pub declared: Option<declared::Target>,
+    pub declared: Option<Value>,
 }
 
 #[derive(Serialize, Deserialize)]

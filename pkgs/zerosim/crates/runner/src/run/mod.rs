@@ -171,7 +171,7 @@ fn start(
         let origin = Origin {
             has_terminal: settings.job.terminal.is_some(),
             idles: spec.idles() && !settings.job.argv.is_empty(),
-            declared: declared.cloned(),
+            declared: declared.map(serde_json::to_value).transpose()?,
             ..Origin::new(spec, &settings.target.kernel, &settings.platform)
         };
         let _ = server.savable.set(Savable { origin, kernel: kernel_image });
