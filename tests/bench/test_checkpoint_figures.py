@@ -34,16 +34,17 @@ def started(zerosim, *args):
 
 def test_a_booted_terabyte(zerosim):
     zerosim.output("platform", "start")
-    restores = []
-    for size in ["1T", "4T"]:
+    restores = {"1T": [], "4T": []}
+    for size in restores:
         cold, whole = started(zerosim, *LASTING, "-m", size, "--save", size, "true")
-        warm = median(started(zerosim, *LASTING, "--from", size, "true")[0] for _ in range(3))
         alone = started(zerosim, "--from", size, "true")[0]
         saved = megabytes(zerosim.cwd / size)
-        print(f"{size}: {cold=:.1f} save={whole - cold:.1f} {saved=:.0f} {warm=:.1f} {alone=:.1f}")
+        print(f"{size}: {cold=:.1f} save={whole - cold:.1f} {saved=:.0f} {alone=:.1f}")
         assert saved < 200
-        restores.append(warm)
-    print(f"4T takes {restores[1] / restores[0]:.2f} times as long as 1T")
+    # In turns, so that the machine's other load weighs on both alike.
+    for size in [*restores] * 5:
+        restores[size].append(started(zerosim, *LASTING, "--from", size, "true")[0])
+    print({size: median(walls) for size, walls in restores.items()})
 
 
 def test_a_filled_memcached(zerosim):
