@@ -51,7 +51,7 @@ def test_density_beside_stock_linux(runs):
     assert min(ours.density(runs)) > 4 * max(stock.density(runs))
 
 
-@pytest.mark.parametrize(("workload", "most"), [("touch", 0.45e9), ("memcached", 0.9e9)])
+@pytest.mark.parametrize(("workload", "most"), [("touch", 0.25e9), ("memcached", 0.45e9)])
 def test_hidden_instructions(runs, workload, most):
     ours = Hidden(OURS, workload)
     runs.make(ours.cells)

@@ -54,7 +54,7 @@ def test_neither_a_square_nor_a_ceiling_passes_for_a_line():
 @pytest.mark.figures
 def test_time_grows_linearly_and_memory_hardly(zerosim):
     walls, held, rows = zip(*(boot(zerosim, gib, 2048) for gib in LINE), strict=True)
-    write("line", rows)
+    print(*rows, sep="\n")
     assert is_linear(walls, 1.5)
     assert held[-1] - held[0] < 0.05 * (LINE[-1] - LINE[0]), "MiB for each GiB"
 
@@ -72,12 +72,13 @@ def test_the_largest_target_boots(zerosim):
 
 
 @pytest.mark.figures
-def test_a_further_terabyte_beside_another_revision(tmp_path_factory):
+def test_a_further_terabyte_beside_another_revision(tmp_path):
     if not (BUILD / "base").exists():
         pytest.skip("`make bench BASE=REV` has not built another revision")
 
     def further(build):
-        with Zerosim(build / "bin/0sim", tmp_path_factory.mktemp("boot")) as zerosim:
+        (tmp_path / build.name).mkdir()
+        with Zerosim(build / "bin/0sim", tmp_path / build.name) as zerosim:
             one, two = (boot(zerosim, gib, 4096)[0] for gib in [1024, 2048])
         print(f"{build.name}: {one:.0f} s for 1 TiB, and {two:.0f} s for 2 TiB")
         return two - one
