@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 
 from bench.arms import OURS, Arm, Cell
-from framework.zerosim import GIB
+from framework.zerosim import GIB, MIB
 
 HEADLINE_GIB = (16, 64)
 COMPARED_GIB = (8, 40)
@@ -13,6 +13,8 @@ COUNTED_GIB = 8
 REPEATS = 3
 # A growth has to be so many times the most that two repeats differ by.
 ABOVE_NOISE = 3
+# What repeats usually differ by, for when there are none.
+USUAL_NOISE = 2 * MIB
 RAM, DISK = "overhead_peak_bytes", "spilled_bytes"
 
 
@@ -50,7 +52,9 @@ class Growth:
 
     def is_above_noise(self, runs):
         noise = max(max(values) - min(values) for values in self.values(runs, RAM, DISK))
-        return self.of(runs, RAM, DISK) >= ABOVE_NOISE * noise
+        return self.of(runs, RAM, DISK) >= ABOVE_NOISE * (
+            noise if self.repeats > 1 else USUAL_NOISE
+        )
 
     def density(self, runs):
         """From the medians, and the least and the most that any two runs give."""

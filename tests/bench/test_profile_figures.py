@@ -61,8 +61,8 @@ def test_cost_and_accuracy_beside_perf_in_the_target(zerosim):
     assert profiled.series("elapsed_ns") == pytest.approx(plain.series("elapsed_ns"), rel=0.005)
 
     for mode in ["fixed", "locked"]:
-        script = f"cd /tmp; perf record -qg -F 1000 $OLDPWD/shares {mode}"
-        report = run(script=f"{script}; perf report --no-children -g none").stdout.decode()
+        script = f"cd /tmp; perf record -qg -o data -F 1000 $OLDPWD/shares {mode}"
+        report = run(script=f"{script}; perf report -i data --no-children -g none").stdout.decode()
         print("perf", mode, re.findall(r"elapsed_ns: \d+|[\d.]+%.* (?:half|most\w+|fifth)", report))
 
 
