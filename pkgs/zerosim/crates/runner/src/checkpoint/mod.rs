@@ -45,7 +45,6 @@ pub struct Origin {
     pub tsc_khz: u64,
     pub has_terminal: bool,
     /// Whether the target had no command of the user's, and so has none to take over.
-    #[serde(default)]
     pub idles: bool,
     /// The settings of a declared target.
     pub declared: Option<Value>,

@@ -44,23 +44,27 @@ impl Output {
 
     /// Writes the files that can be looked at while the target runs.
     pub fn write_so_far(&self, stacks: &Stacks) -> Result<()> {
-        let folded = folded(stacks);
+        self.publish(&folded(stacks))
+    }
+
+    fn publish(&self, folded: &Folded) -> Result<()> {
         self.folded.publish(&folded.to_string())?;
         if !folded.0.is_empty() {
-            self.flame_graph.publish(&flame::graph("Target time", &folded)?)?;
+            self.flame_graph.publish(&flame::graph("Target time", folded)?)?;
         }
         Ok(())
     }
 
     pub fn finish(&self, stacks: &Stacks) -> Result<ProfileRecord> {
-        self.write_so_far(stacks)?;
+        let folded = folded(stacks);
+        self.publish(&folded)?;
         self.firefox.publish(&stacks.timeline.to_firefox("0sim")?)?;
 
         let (subject, frame, ns) = match stacks.phases.length_ns(Phase::Command) {
             Some(ns) if !self.is_of_boot => ("command", COMMAND, ns),
             _ => ("boot", BOOT, stacks.phases.length_ns(Phase::Boot).unwrap_or(0)),
         };
-        let mut times = Vec::from_iter(folded(stacks).only(frame).own_times());
+        let mut times = Vec::from_iter(folded.only(frame).own_times());
         times.sort_by(|a, b| b.1.total_cmp(&a.1));
         let busy: f64 = times.iter().map(|(_, own_s)| own_s).sum();
         let functions =
