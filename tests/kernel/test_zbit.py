@@ -119,6 +119,11 @@ def test_nor_one_in_kvm(seen):
     assert on["sum"] == off["sum"] == 3 * 256
 
 
+def test_a_window_of_sparse_extents_has_few_page_tables(seen):
+    on, off = seen["tables", "on"], seen["tables", "off"]
+    assert on["tables_after_reading"] < WINDOW / 32 + 32 < 256 <= off["tables_after_reading"]
+
+
 def test_other_cpus_are_not_interrupted_for_each_page_that_leaves(seen):
     on, off = seen["flushes", "on"], seen["flushes", "off"]
     pages = 4 * 512

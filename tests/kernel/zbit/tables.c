@@ -56,6 +56,7 @@ void tables(void)
 	cycle_window();
 	report("tables_after_advice", status_pages("VmPTE") - before);
 	report("sum", sum(memory));
+	report("tables_after_reading", status_pages("VmPTE") - before);
 
 	for (size_t offset = 0; offset < SIZE; offset += 2 * EXTENT)
 		memory[offset] = 0;

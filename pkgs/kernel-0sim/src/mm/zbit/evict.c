@@ -34,8 +34,12 @@ module_param(free_tables, bool, 0644);
 bool zbit_batch_flush __read_mostly = true;
 module_param_named(batch_flush, zbit_batch_flush, bool, 0644);
 
-/* An extent of small pages has a PTE table here, and one in a secondary MMU. */
-#define ZBIT_TABLE_PAGES	2
+/*
+ * An extent of small pages has a PTE table here and one in a secondary MMU,
+ * neither of which vmscan can reclaim. Counting each extent as at least this many
+ * pages keeps them to a 16th of the window.
+ */
+#define ZBIT_MIN_CHARGE		32
 /* Folding stops all other faults, so it waits for this many extents. */
 #define ZBIT_FOLD_BATCH		16
 
@@ -52,6 +56,12 @@ void zbit_free_extents(struct list_head *extents)
 static bool zbit_over_window(struct zbit *zbit)
 {
 	return READ_ONCE(zbit->resident) > READ_ONCE(zbit->window);
+}
+
+/* How much of the window an extent takes. */
+static unsigned int zbit_charge(const struct zbit_extent *extent)
+{
+	return umax(extent->nr_pages, ZBIT_MIN_CHARGE);
 }
 
 /* Find or queue an extent. May drop the xa_lock to allocate. */
@@ -81,6 +91,7 @@ static struct zbit_extent *zbit_get_extent(struct zbit *zbit,
 	extent->index = index;
 	list_add_tail(&extent->node, &zbit->fifo);
 	WRITE_ONCE(zbit->nr_extents, zbit->nr_extents + 1);
+	WRITE_ONCE(zbit->resident, zbit->resident + zbit_charge(extent));
 	return extent;
 }
 
@@ -92,11 +103,10 @@ static void zbit_queue(struct zbit *zbit, unsigned long index,
 	xa_lock(&zbit->extents);
 	extent = zbit_get_extent(zbit, index);
 	if (extent) {
-		if (!extent->nr_pages)
-			nr_pages = umax(nr_pages, ZBIT_TABLE_PAGES + 1);
-		nr_pages = umin(nr_pages, HPAGE_PMD_NR - extent->nr_pages);
-		extent->nr_pages += nr_pages;
-		WRITE_ONCE(zbit->resident, zbit->resident + nr_pages);
+		unsigned long others = zbit->resident - zbit_charge(extent);
+
+		extent->nr_pages = umin(extent->nr_pages + nr_pages, HPAGE_PMD_NR);
+		WRITE_ONCE(zbit->resident, others + zbit_charge(extent));
 	}
 	xa_unlock(&zbit->extents);
 }
@@ -126,7 +136,7 @@ static struct zbit_extent *zbit_dequeue(struct zbit *zbit)
 		list_del(&extent->node);
 		__xa_erase(&zbit->extents, extent->index);
 		WRITE_ONCE(zbit->nr_extents, zbit->nr_extents - 1);
-		WRITE_ONCE(zbit->resident, zbit->resident - extent->nr_pages);
+		WRITE_ONCE(zbit->resident, zbit->resident - zbit_charge(extent));
 	}
 	xa_unlock(&zbit->extents);
 	return extent;

@@ -26,6 +26,7 @@
 #include <linux/mmu_notifier.h>
 #include <linux/moduleparam.h>
 #include <linux/rmap.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/slab.h>
 #include <linux/swap.h>
@@ -108,13 +109,17 @@ static struct zbit_fold *zbit_add_fold(struct zbit *zbit, unsigned long addr,
 				       unsigned int nr_swapped)
 {
 	struct zbit_fold *fold = ZBIT_BARE_FOLD;
+	unsigned int flags;
 
+	/* memory.high must not throttle a task that has stopped all faults. */
+	flags = memalloc_noreclaim_save();
 	if (nr_swapped)
 		fold = kzalloc(struct_size(fold, ptes, nr_swapped), ZBIT_GFP);
 	if (fold && xa_insert(&zbit->folds, addr >> PMD_SHIFT, fold, ZBIT_GFP)) {
 		zbit_free_fold(fold);
-		return NULL;
+		fold = NULL;
 	}
+	memalloc_noreclaim_restore(flags);
 	return fold;
 }
 

@@ -16,6 +16,7 @@
 #include <linux/moduleparam.h>
 #include <linux/pagemap.h>
 #include <linux/rmap.h>
+#include <linux/sched/mm.h>
 #include <linux/swap.h>
 #include <linux/swapops.h>
 
@@ -76,11 +77,16 @@ static bool zbit_copy_data(struct zbit_sieve *s)
 
 static bool zbit_take_data(struct zbit_sieve *s)
 {
+	unsigned int flags;
+
 	zbit_find_data(s->folio, s->data);
 	if (bitmap_empty(s->data, PTRS_PER_PTE))
 		return true;
 
+	/* This is reclaim, so it must neither recurse nor be throttled by memory.high. */
+	flags = memalloc_noreclaim_save();
 	s->recorded = zbit_add_record(s->vma->vm_mm->zbit, s->addr, s->folio, s->data);
+	memalloc_noreclaim_restore(flags);
 	return s->recorded || zbit_copy_data(s);
 }
 

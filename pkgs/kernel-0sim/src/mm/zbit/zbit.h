@@ -27,7 +27,7 @@ struct zbit_file;
 /**
  * struct zbit - what zbit keeps for an address space
  * @window: how many pages may be resident
- * @resident: the sum of nr_pages over the queued extents
+ * @resident: the sum of zbit_charge() over the queued extents
  * @nr_extents: the length of @fifo
  * @fifo: the queued extents, oldest first
  * @extents: the same extents, by address >> PMD_SHIFT
@@ -75,7 +75,7 @@ struct zbit {
  * struct zbit_extent - one huge page's worth of addresses with resident pages
  * @node: its place in the FIFO, or among the evicted
  * @index: its address >> PMD_SHIFT
- * @nr_pages: pages faulted in since it was queued, page tables included. An
+ * @nr_pages: how many pages have been faulted in since it was queued. An
  *	estimate: vmscan and munmap() take pages away without telling us, and a
  *	folio that is smaller than the extent counts as one page.
  * @nr_fills: how many of those faults filled a hole or a marker with a small page
