@@ -36,8 +36,8 @@ def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platf
     run = zerosim.run(
         *("-m", f"{size + GIB}B", "--workload", f"verify:size={size}B,seed={platform_cpus}"),
         *("--platform-memory", f"{platform}B", "--platform-cpus", str(platform_cpus), *TERSE),
-        # With RAM to spare, a page that has spilled would stay in it too.
-        *("--window", f"{platform * 3 // 8}B"),
+        # A page that has spilled stays in the swap cache too, so leave no RAM for that.
+        *("--window", f"{platform * 9 // 16}B"),
     ).ok()
     metrics, result = run.metrics, run.result
     assert metrics["verified_bytes"] == size
@@ -47,6 +47,7 @@ def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platf
     )
     assert min(zeros, singles, strides, random) > size / 32
 
+    print(result["memory"])
     # Each pattern went out by its own path, and came back by it.
     platform, memory = result["platform"], result["memory"]
     assert (platform["zswap_pool"], platform["zswap_compressor"]) == ("ztier", "stride")
