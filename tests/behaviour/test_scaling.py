@@ -1,12 +1,15 @@
 """`0sim scale` and `compare --functions`, mostly on results with chosen profiles."""
 
+import itertools
 import json
 import random
+import re
 import shlex
 from xml.etree import ElementTree
 
 import pytest
 
+from framework.profiles import forecasts
 from framework.results import cells, quick_sweep, record, write_result
 from framework.zerosim import GIB
 
@@ -58,6 +61,21 @@ def test_a_small_square_is_ranked_first_where_it_dominates(zerosim):
     assert ("&lt;b&gt;scan" in page, "<b>" in page, page.count("<svg")) == (True, False, 2)
 
 
+def test_two_sets_of_runs_are_told_apart_by_the_functions_that_scale_differently(zerosim):
+    kernels = {
+        "new": lambda gib: {"same": gib / 64, "bent": (gib / 64) ** 2 / 2, "flat": 0.2},
+        "old": lambda gib: {"same": gib / 64, "bent": gib / 128, "flat": 0.4, "gone": gib / 256},
+    }
+    rng = random.Random(1)
+    for (kernel, seconds), gib in itertools.product(kernels.items(), SIZES):
+        folder = zerosim.cwd / f"s/{kernel}-{gib}"
+        write_profile(folder, seconds(gib), rng, memory=gib * GIB, kernel=kernel)
+    first, second = forecasts(zerosim.output("scale", "s", "--to", "256G", "--format", "json"))
+    found = [(f["name"], f["baseline_exponent"], f["exponent"]) for f in second["differences"]]
+    assert (first["differences"], found) == ([], [("bent", 2, 1), ("gone", None, 1)])
+    assert re.search(r"^gone +n +\S+ +\S+ +not seen$", zerosim.output("scale", "s"), re.MULTILINE)
+
+
 def test_a_program_that_does_not_grow_gets_no_finding(zerosim):
     flat = {f"main;f{number}": 0.2 / number**1.5 for number in range(1, 101)}
     for seed in range(20):
@@ -99,6 +117,12 @@ def test_options_reach_each_run_as_they_were_typed(zerosim):
     lines = zerosim.output("scale", *args, "--", *words).split("0sim run ")[1:]
     options = ["--env=A=1 2", "--memory=1G", "--network", "--profile", "--profile-interval=250us"]
     assert (len(lines), shlex.split(lines[0], comments=True)) == (4, [*options, "--", *words])
+
+
+def test_the_interval_can_be_set_without_asking_for_a_profile(zerosim):
+    assert "interval=50us" in zerosim.output(
+        "scale", "--dry-run", "--profile-interval=50us", "true"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A program with known counts, and the stacks of a profile."""
 
+import json
 import subprocess
 from collections import Counter
 
@@ -10,6 +11,11 @@ def build_shares(path, *flags):
     source = ROOT / "tests/behaviour/shares.c"
     subprocess.run(["cc", "-O2", "-Wall", "-Werror", *flags, "-o", path, source], check=True)
     return path
+
+
+def forecasts(text):
+    """What `0sim scale --format json` prints: an object for each set of runs."""
+    return json.loads("[" + text.replace("}\n\n{", "},{") + "]")
 
 
 def stacks(result, *through):

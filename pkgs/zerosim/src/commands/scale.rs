@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use clap::builder::Resettable;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, CommandFactory};
 use serde_json::{Value, json};
@@ -65,6 +66,10 @@ fn as_shown(option: Arg) -> Arg {
             .trailing_var_arg(false)
             .help("The command and its arguments, or the directory of a sweep that has profiles"),
         "workload" => option,
+        // Every run has a profile, without `--profile`.
+        "profile_interval" => option.requires(Resettable::Reset).help(format!(
+            "The mean target time between two samples of a vCPU [default: {INTERVAL}]"
+        )),
         "sizes" | "to" | "over" | "repeats" | "format" | "queue" | "slurm" => option,
         _ => option.hide(true),
     }

@@ -5,7 +5,7 @@ mod columns;
 mod digest;
 pub(crate) mod folder;
 mod page;
-mod plots;
+pub(crate) mod plots;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

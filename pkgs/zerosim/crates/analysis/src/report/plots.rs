@@ -17,7 +17,7 @@ const ROWS: usize = 16;
 /// A line with no more points than this has a dot at each.
 const FEW_POINTS: usize = 32;
 
-const NS: Unit = Unit::Time { ns: 1.0 };
+pub const NS: Unit = Unit::Time { ns: 1.0 };
 
 fn axis(name: &str, unit: Unit, scale: Scale) -> Axis {
     Axis { name: name.into(), unit, scale }

@@ -138,6 +138,23 @@ impl Line {
     }
 }
 
+/// Whether the values fall with each size and then rise with each, as when more CPUs share the work
+/// and add to it. No one shape does that, and a constant would pass for their average.
+fn turns(points: &[Point], sizes: &[f64]) -> bool {
+    let runs = |n: f64| points.iter().filter(move |point| point.n == n);
+    let mean = |n: f64| runs(n).map(|point| point.value).sum::<f64>() / runs(n).count() as f64;
+    let falls = sizes.windows(2).take_while(|pair| mean(pair[1]) < mean(pair[0])).count();
+    let is_clearly_above_the_turn = |n: f64| {
+        let clears = |high: &Point, low: &Point| {
+            let error = (high.variance(high.value, 0.0) + low.variance(low.value, 0.0)).sqrt();
+            high.value - low.value > WIDTH * error
+        };
+        runs(n).all(|high| runs(sizes[falls]).all(|low| clears(high, low)))
+    };
+    sizes[falls..].windows(2).all(|pair| mean(pair[1]) > mean(pair[0]))
+        && [sizes[0], sizes[sizes.len() - 1]].into_iter().all(is_clearly_above_the_turn)
+}
+
 pub struct Fit {
     best: Line,
     plausible: Vec<Line>,
@@ -176,6 +193,9 @@ impl Fit {
         let Some(&largest) = sizes.last().filter(|_| sizes.len() >= MIN_SIZES) else {
             return Err(format!("it takes {MIN_SIZES} sizes, and there are {}", sizes.len()));
         };
+        if turns(points, &sizes) {
+            return Err("it falls and then rises; run only the sizes past its turn".into());
+        }
         let (held, rest): (Vec<Point>, Vec<_>) =
             points.iter().partition(|point| point.n == largest);
         let (fit, without) = Self::of(points).zip(Self::of(&rest)).ok_or("no curve fits")?;
@@ -288,6 +308,15 @@ mod tests {
             });
             assert!(covered >= 180, "curve {number}: {covered}");
         }
+    }
+
+    #[test]
+    fn what_falls_and_then_rises_is_not_taken_for_a_constant() {
+        // Linux 6.12's boot on so many vCPUs.
+        let boots = [(2.0, 1.112), (4.0, 0.931), (8.0, 1.003), (16.0, 1.116), (32.0, 1.344)];
+        let points = boots.map(|(n, value)| Point { n, value, quantum: 0.0 });
+        assert!(Fit::checked(&points).err().unwrap().starts_with("it falls and then rises"));
+        assert_eq!(Fit::checked(&points[1..]).unwrap().shape().power, 1.0);
     }
 
     #[test]

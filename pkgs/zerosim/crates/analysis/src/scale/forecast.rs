@@ -1,6 +1,6 @@
 //! Predicts the times and metrics of runs that differ only in size.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use zerosim_model::sweep::Labels;
 use zerosim_profile::folded::{Folded, Function};
@@ -8,11 +8,11 @@ use zerosim_sys::say;
 
 use super::axis::Over;
 use super::fit::{Estimate, Fit, Point, Shape};
+use crate::report::plots::MAX_METRICS;
 use crate::run::Run;
 use crate::runs;
 
 const MAX_FUNCTIONS: usize = 50;
-const MAX_METRICS: usize = 40;
 /// A function that grows is a finding if it will have this share of all the functions' time.
 const DOMINANT: f64 = 0.1;
 /// A function that cannot be predicted is mentioned if it has this share at the largest size.
@@ -51,6 +51,8 @@ pub struct Forecast {
     pub total: Trend,
     /// Those with the longest predicted times come first, and those with none last.
     pub functions: Vec<FunctionTrend>,
+    /// Every function that was sampled, with its prediction if it has one.
+    pub outlooks: BTreeMap<Function, Option<(Shape, Estimate)>>,
     pub metrics: Vec<(String, Trend)>,
     pub doubts: BTreeSet<String>,
 }
@@ -166,6 +168,11 @@ impl Forecast {
         let totals = runs.iter().map(|run| (size(run), figure(run, "profile.subject_s"), 0.0));
         let total = fitter.total(fitter.trend(totals), &functions);
 
+        let outlook = |FunctionTrend { function, trend, .. }: &FunctionTrend| {
+            (function.clone(), trend.predicted().map(|p| (p.shape, p.estimate)))
+        };
+        let outlooks = functions.iter().map(outlook).collect();
+
         let busy: f64 = functions.iter().map(|function| function.trend.now).sum();
         let rank =
             |f: &FunctionTrend| (f.trend.value().is_some(), f.trend.value().unwrap_or(f.trend.now));
@@ -189,6 +196,7 @@ impl Forecast {
             subject: runs.first()?.profiled.clone()?,
             total,
             functions: kept.map(with_callers).collect(),
+            outlooks,
             metrics: metrics
                 .take(MAX_METRICS)
                 .map(|name| (name.clone(), of_figure(&name)))

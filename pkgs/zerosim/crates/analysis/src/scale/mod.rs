@@ -1,6 +1,7 @@
 //! The analysis of `0sim scale`: what will dominate at a size that has not been run?
 
 mod axis;
+mod contrast;
 mod fit;
 mod forecast;
 mod page;
@@ -39,6 +40,7 @@ pub enum ScaleFormat {
 }
 
 /// Prints a forecast for each set of runs in `dir` that differ only in size, and writes their page.
+/// The later sets are also contrasted with the first.
 /// With no `over`, the size is the memory unless only the vCPUs vary.
 pub fn analyse(
     dir: &Path,
@@ -59,13 +61,11 @@ pub fn analyse(
     let forecasts =
         groups.into_iter().filter_map(|(labels, runs)| Forecast::of(labels, &runs, over, goal));
     let forecasts: Vec<_> = forecasts.collect();
-    if forecasts.is_empty() {
-        return Err(ScaleError::NoProfiles.into());
-    }
+    let baseline = forecasts.first().ok_or(ScaleError::NoProfiles)?;
 
     let texts = forecasts.iter().map(|forecast| match format {
-        ScaleFormat::Table => forecast.to_text(),
-        ScaleFormat::Json => format!("{:#}\n", forecast.to_json()),
+        ScaleFormat::Table => forecast.to_text(baseline),
+        ScaleFormat::Json => format!("{:#}\n", forecast.to_json(baseline)),
     });
     io::stdout().write_all(texts.collect::<Vec<_>>().join("\n").as_bytes())?;
     write_page(dir, &forecasts)
@@ -81,7 +81,7 @@ pub fn goal(over: Over, to: Option<&str>) -> Result<u64, ScaleError> {
 
 fn write_page(dir: &Path, forecasts: &[Forecast]) -> Result<()> {
     let plots = forecasts.iter().map(page::plots).collect::<Result<Vec<_>>>()?;
-    let body = html! { @for (forecast, plots) in forecasts.iter().zip(&plots) { (page::section(forecast, plots)) } };
+    let body = html! { @for (forecast, plots) in forecasts.iter().zip(&plots) { (page::section(forecast, &forecasts[0], plots)) } };
     let files = plots
         .iter()
         .flatten()

@@ -7,8 +7,7 @@ use zerosim_model::units::Unit;
 
 use super::forecast::{Forecast, Trend};
 use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Scale, Style};
-
-const NS: Unit = Unit::Time { ns: 1.0 };
+use crate::report::plots::NS;
 
 /// A logarithmic axis starts at 1, so `factor` turns seconds into nanoseconds.
 fn chart<'a>(
@@ -50,12 +49,12 @@ pub fn plots(forecast: &Forecast) -> Result<Vec<(String, String)>> {
     drawn.map(|chart| Ok((chart.title.clone(), chart.to_svg()?))).collect()
 }
 
-pub fn section(forecast: &Forecast, plots: &[(String, String)]) -> Markup {
+pub fn section(forecast: &Forecast, baseline: &Forecast, plots: &[(String, String)]) -> Markup {
     let is_figure = |column| matches!(column, 2 | 3);
     html! {
         @if !forecast.labels.is_empty() { h2 { (describe(&forecast.labels)) } }
         @for sentence in forecast.sentences() { p { (sentence) } }
-        @for rows in forecast.tables() {
+        @for rows in forecast.tables(baseline) {
             div.wide { table {
                 tr { @for (at, heading) in rows[0].iter().enumerate() { th.figure[is_figure(at)] { (heading) } } }
                 @for row in &rows[1..] {

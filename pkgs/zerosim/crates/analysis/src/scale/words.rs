@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use zerosim_model::sweep::describe;
 use zerosim_model::units::Unit;
 
+use super::contrast::{Difference, differences};
 use super::fit::Estimate;
 use super::forecast::{Forecast, FunctionTrend, Trend};
 
@@ -67,8 +68,22 @@ impl Forecast {
             .collect()
     }
 
-    /// The table of functions, and that of metrics if there are any. Each starts with its headings.
-    pub fn tables(&self) -> Vec<Vec<Row>> {
+    fn contrast(&self, baseline: &Self) -> Vec<Row> {
+        let row = |difference: Difference| {
+            let [there, here] = difference.estimates().map(|estimate| SECONDS.show(estimate.value));
+            let [was, is] = (difference.sides)
+                .map(|side| side.map_or("not seen".into(), |(shape, _)| shape.describe()));
+            [difference.function.to_string(), is, here, there, was]
+        };
+        let title = format!("unlike in {}", describe(&baseline.labels));
+        let at = format!("at {}", self.over.show(self.goal));
+        let headings = [title, "grows as".into(), at, "there".into(), "and grows as".into()];
+        [headings].into_iter().chain(differences(baseline, self).into_iter().map(row)).collect()
+    }
+
+    /// The tables of functions, of metrics, and of differences from `baseline`, unless they are
+    /// empty. Each starts with its headings.
+    pub fn tables(&self, baseline: &Self) -> Vec<Vec<Row>> {
         let headings = |first: &str| {
             let at = |size| format!("at {size}");
             [
@@ -87,18 +102,19 @@ impl Forecast {
         let functions = functions.map(|(_, f)| row(f.function.to_string(), SECONDS, &f.trend));
         let metrics =
             self.metrics.iter().map(|(name, trend)| row(name.clone(), Unit::of(name), trend));
-        let tables: [Vec<_>; 2] = [
+        let tables: [Vec<_>; 3] = [
             [headings("function")].into_iter().chain(functions).collect(),
             [headings("metric")].into_iter().chain(metrics).collect(),
+            self.contrast(baseline),
         ];
         tables.into_iter().filter(|rows| rows.len() > 1).collect()
     }
 
-    pub fn to_text(&self) -> String {
+    pub fn to_text(&self, baseline: &Self) -> String {
         let mut lines =
             Vec::from_iter(Some(describe(&self.labels)).filter(|text| !text.is_empty()));
         lines.extend(self.sentences().iter().map(|sentence| textwrap::fill(sentence, WIDTH)));
-        for rows in self.tables() {
+        for rows in self.tables(baseline) {
             let width = rows.iter().map(|row| row[0].chars().count()).max().unwrap_or(0).min(44);
             lines.push(String::new());
             lines.extend(rows.iter().map(|[name, growth, now, then, range]| {
@@ -108,12 +124,24 @@ impl Forecast {
         lines.join("\n") + "\n"
     }
 
-    pub fn to_json(&self) -> Value {
+    pub fn to_json(&self, baseline: &Self) -> Value {
         let functions = self.functions.iter().map(|FunctionTrend { function, callers, trend }| {
             fields(trend, "_s", json!({ "name": function.name, "in_kernel": function.in_kernel, "callers": callers }))
         });
         let metrics =
             self.metrics.iter().map(|(name, trend)| fields(trend, "", json!({ "name": name })));
+        let differences = differences(baseline, self).into_iter().map(|difference| {
+            let [was, is] = difference.sides.map(|side| side.map(|(shape, _)| shape.power));
+            let [there, here] = difference.estimates();
+            json!({
+                "name": difference.function.name,
+                "in_kernel": difference.function.in_kernel,
+                "exponent": is,
+                "predicted_s": here.value,
+                "baseline_exponent": was,
+                "baseline_predicted_s": there.value,
+            })
+        });
         json!({
             "format": FORMAT,
             "labels": Value::from_iter(self.labels.iter().cloned()),
@@ -125,6 +153,7 @@ impl Forecast {
             "total": fields(&self.total, "_s", json!({})),
             "functions": Value::from_iter(functions),
             "metrics": Value::from_iter(metrics),
+            "differences": Value::from_iter(differences),
             "doubts": self.doubts,
         })
     }
