@@ -42,7 +42,7 @@ WORKLOADS = {
     "matmul": "matmul:size=4M",
     "memcached": "memcached:size=4M",
     "memlat": "memlat:size=2M,chains=8,samples=3",
-    "mix": "mix:size=12M,snapshot=off",
+    "mix": "mix:size=12M,snapshot=off,rounds=2",
     "rdtsc": "rdtsc:samples=100",
     "redis": "redis:size=4M,snapshot=1ms",
     "stream": "stream:size=2M",
@@ -213,7 +213,7 @@ def test_chains_are_followed_step_by_step(steps):
 def test_the_mix_is_in_thirds(steps):
     metrics = steps["mix"].metrics
     assert metrics["filled_bytes"] == metrics["hog_filled_bytes"] == 4 * MIB
-    assert metrics["matmul_filled_bytes"] == metrics["matmul_rounds"] * 4 * MIB > 0
+    assert metrics["matmul_filled_bytes"] == metrics["matmul_rounds"] * 4 * MIB >= 8 * MIB
 
 
 def test_any_command_reports_metrics_and_samples(steps):

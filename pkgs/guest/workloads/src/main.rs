@@ -70,7 +70,9 @@ fn run(args: &[OsString]) -> Result<()> {
         Workload::Matmul { size } => matmul::run(bytes_to_fill(size)?),
         Workload::Memcached { size, full } => memcached::fill(bytes_to_fill(size)?, full),
         Workload::Memlat { size, chains, samples } => quartz::memlat(size, chains, samples),
-        Workload::Mix { size, snapshot } => mix::run(bytes_to_fill(size)?, snapshot),
+        Workload::Mix { size, snapshot, rounds } => {
+            mix::run(bytes_to_fill(size)?, snapshot, rounds)
+        }
         Workload::Rdtsc { samples, across } => rdtsc::run(samples, across),
         Workload::Redis { size, snapshot } => redis::run(bytes_to_fill(size)?, snapshot),
         Workload::Stall => stall::run(),

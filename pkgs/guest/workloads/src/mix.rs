@@ -14,7 +14,7 @@ use crate::redis::Redis;
 use crate::report::{Steps, metric};
 use crate::{hog, matmul, memory};
 
-pub fn run(bytes: usize, snapshot: Snapshot) -> Result<()> {
+pub fn run(bytes: usize, snapshot: Snapshot, least_rounds: u32) -> Result<()> {
     let third = memory::whole_extents(bytes / 3);
     let (mut hog_steps, mut matmul_steps) = (Steps::create("hog")?, Steps::create("matmul")?);
     // redis and the hog keep their memory until matmul's last round is over.
@@ -23,9 +23,9 @@ pub fn run(bytes: usize, snapshot: Snapshot) -> Result<()> {
 
     let (filled, pinned, rounds) = thread::scope(|scope| {
         let hog = scope.spawn(|| hog::populate(third, Write::Zeros, true, &mut hog_steps));
-        let matmul = scope.spawn(|| -> Result<u64> {
+        let matmul = scope.spawn(|| -> Result<u32> {
             let mut rounds = 0;
-            while rounds == 0 || !is_filled.load(Ordering::Relaxed) {
+            while rounds < least_rounds || !is_filled.load(Ordering::Relaxed) {
                 matmul::round(third, &mut matmul_steps)?;
                 rounds += 1;
             }

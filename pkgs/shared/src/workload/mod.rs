@@ -45,7 +45,7 @@ pub enum Workload {
     Matmul { size: Option<Size> },
     Memcached { size: Option<Size>, full: Full },
     Memlat { size: Option<Size>, chains: u32, samples: u32 },
-    Mix { size: Option<Size>, snapshot: Snapshot },
+    Mix { size: Option<Size>, snapshot: Snapshot, rounds: u32 },
     Rdtsc { samples: u32, across: Across },
     Redis { size: Option<Size>, snapshot: Snapshot },
     Stall,
@@ -176,7 +176,11 @@ impl FromStr for Workload {
                 chains: settings.count("chains", MAX_CHAINS)?.unwrap_or(1),
                 samples: settings.count("samples", MAX_SAMPLES)?.unwrap_or(100),
             },
-            "mix" => Self::Mix { size: settings.size()?, snapshot: settings.snapshot()? },
+            "mix" => Self::Mix {
+                size: settings.size()?,
+                snapshot: settings.snapshot()?,
+                rounds: settings.count("rounds", MAX_SAMPLES)?.unwrap_or(1),
+            },
             "rdtsc" => Self::Rdtsc {
                 samples: settings.count("samples", MAX_SAMPLES)?.unwrap_or(100_000),
                 across: settings
