@@ -4,7 +4,7 @@
 # usage: build.sh OUTPUT PROGRAMS
 #
 # PROGRAMS is the folder with the static programs. OUTPUT gets:
-#   boot/vmlinuz, lib/modules/  the stock kernel, and all of its modules
+#   boot/, lib/modules/         the stock kernel, its configuration, and all of its modules
 #   bin/, lib/                  the userland, for what the user's machine lacks, and our tools
 #   libexec/                    the agent, the workloads and CBMM
 #   extmem/                     the pager, its policies and its benchmarks
@@ -37,6 +37,7 @@ copy_kernel() {
 	local root=$1 guest=$2 release
 	release=$(basename "$root"/usr/lib/modules/*)
 	install -Dm644 "$root/boot/vmlinuz-$release" "$guest/boot/vmlinuz"
+	install -m644 -t "$guest/boot" "$root/boot/config-$release"
 	mkdir -p "$guest/lib/modules"
 	mv "$root/usr/lib/modules/$release" "$guest/lib/modules/"
 	depmod -b "$guest" "$release"

@@ -348,3 +348,19 @@ def test_a_tree_boots_with_its_modules(zerosim, tree):
 def test_a_package_boots_with_its_modules(zerosim, lib, tmp_path):
     package = stock_package(lib, tmp_path / "package")
     assert boots_and_loads_ext4(zerosim, package).endswith("/ext4.ko.xz")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--cpus 513", "CONFIG_NR_CPUS. The largest number that fits is 512"),
+        ("--nodes 2", "needs CONFIG_NUMA"),
+    ],
+)
+def test_a_machine_that_the_kernel_would_use_only_a_part_of_is_refused(zerosim, args, message):
+    assert message in zerosim.refusal("run", *zerosim.quick, *args.split(), "--dry-run")
+
+
+def test_the_result_has_the_configuration_that_is_built_into_the_kernel(zerosim):
+    run = zerosim.run(*zerosim.quickest, "true").ok()
+    assert "\nCONFIG_ZBIT=y\n" in (run.out / "kernel.config").read_text()

@@ -22,6 +22,8 @@ use crate::slow::memory::Charged;
 pub const FORMAT: u32 = 1;
 pub const CONSOLE_LOG: &str = "console.log";
 pub const PLATFORM_LOG: &str = "platform.log";
+/// The configuration of the target's kernel.
+pub const KERNEL_CONFIG: &str = "kernel.config";
 /// Where each vCPU was when the run timed out.
 pub const STACKS: &str = "stacks.txt";
 pub const RESULT_JSON: &str = "result.json";

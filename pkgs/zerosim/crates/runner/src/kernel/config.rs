@@ -39,9 +39,24 @@ impl Config {
     }
 
     /// Looks up an option, which is named without `CONFIG_`.
-    pub fn setting(&self, option: &str) -> Setting {
+    fn value(&self, option: &str) -> Option<&str> {
         let start = format!("CONFIG_{option}=");
-        match self.0.lines().find_map(|line| line.strip_prefix(&start)) {
+        self.0.lines().find_map(|line| line.strip_prefix(&start))
+    }
+
+    /// The most CPUs that the kernel uses. Every real configuration says.
+    pub fn max_cpus(&self) -> Option<u64> {
+        self.value("NR_CPUS")?.parse().ok()
+    }
+
+    /// The most NUMA nodes that it tells apart.
+    pub fn max_nodes(&self) -> u64 {
+        let shift = self.value("NODES_SHIFT").and_then(|shift| shift.parse().ok());
+        2_u64.saturating_pow(shift.unwrap_or(0))
+    }
+
+    pub fn setting(&self, option: &str) -> Setting {
+        match self.value(option) {
             Some("y") => Setting::BuiltIn,
             Some("m") => Setting::Module,
             _ => Setting::Off,

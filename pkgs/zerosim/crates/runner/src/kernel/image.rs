@@ -40,9 +40,9 @@ impl Image {
         is_name.then(|| Path::new("lib/modules").join(&self.release))
     }
 
-    /// Returns the name that a package gives to the kernel's configuration, beside its image.
-    pub fn config_name(&self) -> String {
-        format!("config-{}", self.release.replace('/', "_"))
+    /// Returns the name that a package gives to a file of this kernel, such as its `config`.
+    pub fn packaged_name(&self, kind: &str) -> String {
+        format!("{kind}-{}", self.release.replace('/', "_"))
     }
 
     /// Returns the ELF file that the image unpacks when it boots.

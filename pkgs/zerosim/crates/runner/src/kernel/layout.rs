@@ -54,8 +54,14 @@ pub fn module_folders(image: &Image, given: &Path) -> Vec<PathBuf> {
 
 /// Lists the files that may have the configuration of an image whose modules are in `folders`.
 pub fn config_files(image: &Image, folders: &[PathBuf]) -> Vec<PathBuf> {
-    let beside = image.path.with_file_name(image.config_name());
+    let beside = image.path.with_file_name(image.packaged_name("config"));
     [beside].into_iter().chain(folders.iter().map(|folder| folder.join("config"))).collect()
+}
+
+/// Lists the files that may have an image's symbols: beside it, and where Debian installs them.
+pub fn vmlinux_files(image: &Image) -> [PathBuf; 2] {
+    let name = image.packaged_name("vmlinux");
+    [image.path.with_file_name(&name), Path::new("/usr/lib/debug/boot").join(name)]
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {

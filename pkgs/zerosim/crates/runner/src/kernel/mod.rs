@@ -23,6 +23,7 @@ mod tree;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use config::Config;
 use image::Image;
 use tree::Tree;
 use zerosim_model::settings::Kernel;
@@ -132,10 +133,7 @@ pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, Ke
 
     let is_stock = guest.join("boot/vmlinuz").canonicalize().is_ok_and(|stock| stock == image.path);
     if !is_stock {
-        let configs = match &tree {
-            Some(tree) => tree.config_file().into_iter().collect(),
-            None => layout::config_files(&image, &near),
-        };
+        let configs = config_files(&image, &near);
         let names = files.iter().map(|file| modules::name(&file.to_string_lossy())).collect();
         let found = needs::Found { folder: folder.as_deref(), names };
         needs::check(&image, &configs, &found, devices).map_err(|error| match error {
@@ -144,8 +142,7 @@ pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, Ke
         })?;
     }
 
-    let debug = format!("/usr/lib/debug/boot/vmlinux-{}", image.release).into();
-    let vmlinux = (tree.iter().map(Tree::vmlinux).chain([debug]))
+    let vmlinux = (tree.iter().map(Tree::vmlinux).chain(layout::vmlinux_files(&image)))
         .filter_map(|path| path.canonicalize().ok())
         .find(|path| elf::Elf::open(path).is_ok_and(|elf| elf.has_symbols()));
     Ok(Kernel {
@@ -155,6 +152,26 @@ pub fn inspect(path: &Path, guest: &Path, devices: Devices) -> Result<Kernel, Ke
         modules_dir: folder.map(Into::into),
         vmlinux: vmlinux.map(Into::into),
     })
+}
+
+/// Finds the configuration that a kernel was built with. A file may be of another build, so the
+/// copy in the image comes first, unless this is the stock kernel.
+pub fn configuration(kernel: &Kernel, is_stock: bool) -> Option<Config> {
+    let image = Image::open(kernel.image.as_ref()).ok()?;
+    let built_in = (!is_stock).then(|| needs::cached_config(&image)).flatten();
+    // One that was inferred from symbols has no numbers.
+    built_in.filter(|config| config.max_cpus().is_some()).or_else(|| {
+        let near = layout::module_folders(&image, &image.path);
+        config_files(&image, &near).iter().find_map(|file| Config::read(file))
+    })
+}
+
+/// Lists the files that may have the configuration of an image whose modules may be `near`.
+fn config_files(image: &Image, near: &[PathBuf]) -> Vec<PathBuf> {
+    match Tree::at(&image.path) {
+        Some(tree) => tree.config_file().into_iter().collect(),
+        None => layout::config_files(image, near),
+    }
 }
 
 /// Returns the indexed folder of the image's modules, if it has any.
@@ -235,6 +252,21 @@ mod tests {
         for path in [&root, &path] {
             assert_eq!(inspect(path, &root).vmlinux, Some(symbols.clone().into()));
         }
+    }
+
+    #[test]
+    fn the_symbols_and_the_configuration_are_found_beside_an_image() {
+        let (_keep, root) = folder();
+        let path = put(&root, "boot/vmlinuz", image(RELEASE));
+        let symbols = put(&root, &format!("boot/vmlinux-{RELEASE}"), vmlinux(RELEASE));
+        let kernel = inspect(&path, &root);
+        assert_eq!(kernel.vmlinux, Some(symbols.into()));
+
+        assert!(configuration(&kernel, false).is_none());
+        let text = "CONFIG_X86=y\nCONFIG_NR_CPUS=384\nCONFIG_NODES_SHIFT=6\n";
+        put(&root, &format!("boot/config-{RELEASE}"), text);
+        let config = configuration(&kernel, false).unwrap();
+        assert_eq!((config.max_cpus(), config.max_nodes()), (Some(384), 64));
     }
 
     #[test]

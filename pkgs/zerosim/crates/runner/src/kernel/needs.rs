@@ -130,7 +130,7 @@ fn judge(
 
 /// Returns what the image tells of its configuration. Unpacking it is slow, so the answer is kept,
 /// if there is a cache that can be written.
-fn cached_config(image: &Image) -> Option<Config> {
+pub fn cached_config(image: &Image) -> Option<Config> {
     const FILE: &str = "config";
     if image.payload.is_empty() {
         return None;

@@ -99,7 +99,7 @@ fn arrange(unpacked: &Path, root: &Path, control: &str) -> Result<Option<String>
     let image = Image::open(&image.path()).map_err(|e| KernelError::Packaged(e.into()))?;
     fs::create_dir(root.join("boot"))?;
     fs::rename(&image.path, root.join(IMAGE))?;
-    let config = Path::new("boot").join(image.config_name());
+    let config = Path::new("boot").join(image.packaged_name("config"));
     if unpacked.join(&config).is_file() {
         fs::rename(unpacked.join(&config), root.join(&config))?;
     }

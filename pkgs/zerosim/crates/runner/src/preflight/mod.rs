@@ -43,6 +43,8 @@ pub struct Settings {
     pub job: Job,
     pub warnings: Vec<String>,
     pub from: Option<Arc<Checkpoint>>,
+    /// The `.config` of the target's kernel, if that can be found.
+    pub kernel_config: Option<String>,
 }
 
 /// A spec with `--from` must have been through [`crate::checkpoint::adopt`].
@@ -119,6 +121,10 @@ pub fn check(
         stall: spec.stall,
         restored: from.as_ref().map(|from| from.manifest.hardware.clone()),
     };
+    let kernel_config = match &from {
+        Some(from) => from.manifest.origin.kernel_config.clone(),
+        None => kernel_config(spec, &target.kernel)?,
+    };
     let warnings = [warnings(spec, machine, &platform), notes].concat();
     let setup = Setup {
         guest_dir: guest.into(),
@@ -141,7 +147,7 @@ pub fn check(
     if is_running && spec.command.is_empty() && spec.workload.is_none() {
         job.argv.clear();
     }
-    Ok(Settings { warnings, agent, setup, job, target, platform, from })
+    Ok(Settings { warnings, agent, setup, job, target, platform, from, kernel_config })
 }
 
 /// Inspects the kernel that `spec` names or restores, or else the stock one. A relative path starts from
@@ -154,6 +160,20 @@ pub fn kernel(spec: &RunSpec, install: &Install, folder: &Path) -> Result<Kernel
     let devices = Devices { disk: spec.scratch_disk.is_some(), network: spec.network };
     kernel::inspect(&folder.join(&path), &install.guest()?, devices)
         .map_err(|error| PreflightError::Kernel(path, error))
+}
+
+/// Returns a kernel's configuration, or refuses a machine that it would use only a part of.
+fn kernel_config(spec: &RunSpec, kernel: &Kernel) -> Result<Option<String>, PreflightError> {
+    let Some(config) = kernel::configuration(kernel, spec.kernel.is_none()) else {
+        return Ok(None);
+    };
+    if let Some(most) = config.max_cpus() {
+        let reason = "the target's kernel would use no more than its CONFIG_NR_CPUS";
+        Limit::new(most, reason).check_count("vCPUs", spec.cpus)?;
+    }
+    let reason = "the target's kernel needs CONFIG_NUMA, with a CONFIG_NODES_SHIFT for so many";
+    Limit::new(config.max_nodes(), reason).check_count("nodes", spec.nodes)?;
+    Ok(Some(config.0))
 }
 
 /// Keeps one monitor for each source: the last that was asked for.

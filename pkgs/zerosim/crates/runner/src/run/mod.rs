@@ -26,7 +26,7 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use zerosim_model::result::Record;
+use zerosim_model::result::{KERNEL_CONFIG, Record};
 use zerosim_model::settings::{Engine, Kernel};
 use zerosim_model::spec::{Forward, RunSpec};
 use zerosim_platform::qemu_args;
@@ -169,6 +169,7 @@ fn start(
         ControlServer::new(events.sender.clone(), settings.job.clone(), kernel, declared.is_some());
     if !settings.target.ground_truth && settings.target.window > 0 {
         let origin = Origin {
+            kernel_config: settings.kernel_config.clone(),
             has_terminal: settings.job.terminal.is_some(),
             idles: spec.idles() && !settings.job.argv.is_empty(),
             declared: declared.map(serde_json::to_value).transpose()?,
@@ -183,6 +184,10 @@ fn start(
     }
     forwarders.into_iter().for_each(|forwarder| forwarder.start(server.clone()));
     dir.save(&record).context("cannot write result.json")?;
+    if let Some(config) = &settings.kernel_config {
+        let written = dir.log(KERNEL_CONFIG).and_then(|mut file| file.write_all(config.as_bytes()));
+        written.with_context(|| format!("cannot write {KERNEL_CONFIG}"))?;
+    }
     accepted(&dir)?;
 
     let run = Run::new(spec, settings, record, &mut registration, server, draft);

@@ -46,11 +46,20 @@ impl Run<'_> {
 
     fn catch_up_profile(&mut self, inputs: &mpsc::Receiver<Input>) -> Result<(), GiveUp> {
         let Some(profiler) = self.profiler.clone() else { return Ok(()) };
-        let (catching_up, start) = (thread::spawn(move || profiler.catch_up()), Instant::now());
-        while !catching_up.is_finished() && start.elapsed() < STACKS_PATIENCE {
+        self.meanwhile(inputs, move || profiler.catch_up()).map(drop)
+    }
+
+    /// Records inputs while another thread does `work`. Returns `None` if that takes too long.
+    fn meanwhile<T: Send + 'static>(
+        &mut self,
+        inputs: &mpsc::Receiver<Input>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<Option<T>, GiveUp> {
+        let (worker, start) = (thread::spawn(work), Instant::now());
+        while !worker.is_finished() && start.elapsed() < STACKS_PATIENCE {
             self.take(inputs)?;
         }
-        Ok(())
+        Ok(worker.is_finished().then(|| worker.join().ok()).flatten())
     }
 
     fn save_stacks(
@@ -58,15 +67,11 @@ impl Run<'_> {
         inputs: &mpsc::Receiver<Input>,
         dir: &ResultDir,
     ) -> Result<(), GiveUp> {
-        let (server, start) = (self.server.clone(), Instant::now());
-        let capture = thread::spawn(move || {
+        let server = self.server.clone();
+        let captured = self.meanwhile(inputs, move || {
             let (stub, kernel) = server.own_debugger()?;
             stacks::capture(stub, &kernel)
-        });
-        while !capture.is_finished() && start.elapsed() < STACKS_PATIENCE {
-            self.take(inputs)?;
-        }
-        let captured = capture.is_finished().then(|| capture.join().ok()).flatten();
+        })?;
         let saved = captured
             .unwrap_or_else(|| Err(anyhow::anyhow!("QEMU does not answer")))
             .and_then(|text| Ok(dir.late_log(STACKS)?.append(text.as_bytes())?));
