@@ -35,6 +35,11 @@ def test_the_metrics_describe_the_target_and_the_platform(metrics):
     assert metrics[f"zerosim_target_hidden_seconds_total{KEPT}"] > 0
     assert metrics["zerosim_zero_pages_total"] > 0
     assert 0 < metrics["zerosim_pool_bytes"] < metrics["zerosim_compressed_pages"] * 4096
+    assert metrics["zerosim_recorded_pages_total"] > 0
+    assert (
+        metrics[f"zerosim_target_hung{KEPT}"] == metrics[f"zerosim_unused_checkpoints{KEPT}"] == 0
+    )
+    assert 0 < metrics["zerosim_results_free_bytes"] < metrics["zerosim_results_bytes"]
     assert 0 < metrics['zerosim_thin_fill_ratio{part="data"}'] < 1
     used = metrics["zerosim_platform_memory_used_bytes"]
     assert metrics["zerosim_density_ratio"] == pytest.approx(GIB / used)

@@ -32,6 +32,9 @@ DATA, METADATA = (f'zerosim_thin_fill_ratio{{part="{part}"}}' for part in ("data
 MEMORY, USED = "zerosim_platform_memory_bytes", "zerosim_platform_memory_used_bytes"
 SPILLED = "zerosim_spilled_pages_total"
 PAUSED = 'zerosim_target_paused{target="big"}'
+HUNG = 'zerosim_target_hung{target="big"}'
+UNUSED = 'zerosim_unused_checkpoints{target="big"}'
+RESULTS, FREE = "zerosim_results_bytes", "zerosim_results_free_bytes"
 PENDING = 'zerosim_target_restart_pending{target="big"}'
 
 CASES = [
@@ -61,6 +64,33 @@ CASES = [
     Case("TargetPaused", "running", {PAUSED: "0x9"}, 6),
     Case("TargetPaused", "resumed", {PAUSED: "1x4 0x4"}, 6),
     Case("TargetPaused", "stopped while paused", {PAUSED: "1x4 stale"}, 6),
+    Case(
+        "TargetHung",
+        "silent",
+        {HUNG: "1x12"},
+        11,
+        {"severity": "warning", "target": "big"},
+        "Target big on box gives no sign of life",
+    ),
+    Case("TargetHung", "only slow", {HUNG: "1x5 0x7"}, 11),
+    Case(
+        "ResultsFilling",
+        "nearly full",
+        {RESULTS: "100x10", FREE: "8x10"},
+        6,
+        {"severity": "warning"},
+        "The disk for results is 92% full on box",
+    ),
+    Case("ResultsFilling", "with room", {RESULTS: "100x10", FREE: "11x10"}, 6),
+    Case(
+        "TargetNotRestored",
+        "booted afresh",
+        {UNUSED: "0x2 1x5"},
+        6,
+        {"severity": "warning", "target": "big"},
+        "Target big on box did not go on after a reboot",
+    ),
+    Case("TargetNotRestored", "its checkpoint is gone", {UNUSED: "1x3 0x4"}, 6),
     Case(
         "SwapFilling",
         "before the guard pauses",

@@ -31,6 +31,15 @@ groups:
           summary: "The guard has paused target {{ $labels.target }} on {{ $labels.instance }}"
           action: "See what ran short in 0sim status. Make room, and run 0sim resume {{ $labels.target }}."
 
+      - alert: ZerosimTargetHung
+        expr: zerosim_target_hung == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Target {{ $labels.target }} on {{ $labels.instance }} gives no sign of life"
+          action: "See where it is with 0sim stacks {{ $labels.target }}."
+
       # Before the guard, which pauses a target at 0.85 of the slots or of the disk.
       - alert: ZerosimSwapFilling
         expr: zerosim_swap_used_bytes / (zerosim_swap_bytes > 0) > 0.8
@@ -49,6 +58,25 @@ groups:
         annotations:
           summary: "Thin swap's {{ $labels.part }} is {{ $value | humanizePercentage }} full on {{ $labels.instance }}"
           action: Stop a target, or enlarge the disk and restart zerosim-swap.service. At 85%, the guard pauses a target.
+
+      # Before a run gives up, which it does with at most 5% free.
+      - alert: ZerosimResultsFilling
+        expr: 1 - zerosim_results_free_bytes / (zerosim_results_bytes > 0) > 0.9
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The disk for results is {{ $value | humanizePercentage }} full on {{ $labels.instance }}"
+          action: Delete old results and checkpoints in /var/lib/zerosim. A shutdown needs room there to save a target.
+
+      - alert: ZerosimTargetNotRestored
+        expr: zerosim_unused_checkpoints > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Target {{ $labels.target }} on {{ $labels.instance }} did not go on after a reboot"
+          action: "Read why in journalctl -u zerosim-target@{{ $labels.target }}. Then use or delete its checkpoint."
 
       - alert: ZerosimMemoryShort
         expr: zerosim_platform_memory_used_bytes / zerosim_platform_memory_bytes > 0.95

@@ -22,6 +22,8 @@ use zerosim_sys::machine::Machine;
 const SAVED: &str = ".saved";
 /// What it is called while its run goes on. A target that has moved on must not go back to it.
 const IN_USE: &str = ".resumed";
+/// The start of its name once it has been set aside.
+const UNUSED: &str = "checkpoint-";
 
 fn place(name: &str, state: &str) -> PathBuf {
     Path::new(RESULTS_DIR).join(name).join(state)
@@ -75,9 +77,15 @@ fn going_on(name: &str, target: &Target, path: &Path) -> Result<RunSpec> {
 }
 
 fn set_aside(name: &str) -> Result<()> {
-    let aside = place(name, &format!("checkpoint-{}", ResultDir::new_name(None)));
+    let aside = place(name, &format!("{UNUSED}{}", ResultDir::new_name(None)));
     info!("Keeping the unused checkpoint as {}", aside.display());
     Ok(fs::rename(place(name, IN_USE), aside)?)
+}
+
+/// Counts the checkpoints of a target that have been set aside.
+pub fn unused_checkpoints(name: &str) -> usize {
+    let entries = fs::read_dir(place(name, "")).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(UNUSED)).count()
 }
 
 /// Deletes the checkpoint that an earlier run was given, if its target has moved on from there.
