@@ -20,7 +20,7 @@ manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
 	"$(share)"/fish/vendor_completions.d/0sim.fish
 
 .PHONY: all deps test-deps claim rust kernel qemu guest platform node bochs demo test machines soak soak-appliance \
-	bench figures lint install uninstall deb clean
+	soak-testing bench figures lint install uninstall deb clean
 
 all: kernel qemu guest platform
 
@@ -72,12 +72,17 @@ machines: all bochs
 	$(pytest) $(parallel) -m machines
 
 # Long runs, and the kernel's tests again under KASAN and lockdep. PYTEST_ARGS picks a part.
-soak: all node bochs $(if $(PYTEST_ARGS),,soak-appliance)
+soak: all node bochs $(if $(PYTEST_ARGS),,soak-appliance soak-testing)
 	@scripts/deps.sh soak
 	$(pytest) $(parallel) -m soak
 
 soak-appliance: all node test-deps soak-build-distribution
 	ZEROSIM_TEST_KERNEL=build/distribution/bzImage $(pytest) $(parallel) tests/appliance
+
+# Debian testing's systemd and QEMU are nearer to nixpkgs'.
+soak-testing: all test-deps
+	@ZEROSIM_DEBIAN=testing hosts/embedded/build.sh build/testing/root.squashfs build/bin/0sim tests/appliance/node
+	ZEROSIM_TEST_NODE=build/testing/root.squashfs $(pytest) $(parallel) tests/appliance
 
 # A test asks for one of these when it first needs it.
 soak-build-debug soak-build-distribution: soak-build-%:

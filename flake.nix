@@ -3,6 +3,10 @@
 
   inputs = {
     nixpkgs.url = "github:NixOS/nixpkgs/nixos-26.05";
+    disko = {
+      url = "github:nix-community/disko/master";
+      inputs.nixpkgs.follows = "nixpkgs";
+    };
     nixos-generators = {
       url = "github:nix-community/nixos-generators";
       inputs.nixpkgs.follows = "nixpkgs";
@@ -14,54 +18,80 @@
     {
       self,
       nixpkgs,
+      disko,
       nixos-generators,
     }:
     let
       inherit (nixpkgs) lib;
       system = "x86_64-linux";
       pkgs = nixpkgs.legacyPackages.${system};
+      ours = import ./pkgs pkgs;
 
-      modulesOf = host: [
-        self.nixosModules.default
-        host
-      ];
-      nixos = host: lib.nixosSystem { modules = modulesOf host; };
+      # An image's `override` takes root's public SSH keys, and more modules.
       image =
-        format:
-        nixos-generators.nixosGenerate {
-          inherit system format;
-          modules = modulesOf ./hosts/iso;
-        };
+        build:
+        lib.makeOverridable (
+          {
+            authorizedKeys ? [ ],
+            modules ? [ ],
+          }:
+          build (
+            modules
+            ++ [
+              self.nixosModules.default
+              ./hosts/iso
+              { services.zerosim.authorizedKeys.root = authorizedKeys; }
+            ]
+          )
+        ) { };
+      iso = image (modules: (lib.nixosSystem { inherit modules; }).config.system.build.images.iso);
+      images = lib.genAttrs [ "qcow" "qcow-efi" "raw" "raw-efi" "vmware" ] (
+        format: image (modules: nixos-generators.nixosGenerate { inherit system format modules; })
+      );
     in
     {
-      nixosModules.default = ./modules;
+      nixosModules = {
+        default = ./modules;
+        box.imports = [
+          disko.nixosModules.disko
+          ./modules/box
+        ];
+      };
 
-      nixosConfigurations.example = nixos ./hosts/example;
+      overlays.default = final: _: import ./pkgs final;
 
       packages.${system} = {
-        default = self.packages.${system}.zerosim;
-        zerosim = pkgs.callPackage ./pkgs/zerosim { };
-        guest = pkgs.callPackage ./pkgs/guest { };
-        kernel-0sim = import ./pkgs/kernel-0sim { inherit pkgs; };
-        inherit ((nixos ./hosts/iso).config.system.build.images) iso;
+        inherit iso;
+        inherit (ours) zerosim kernel-0sim;
+        default = ours.zerosim;
+        guest = ours.zerosim-guest;
       };
 
       # Here and not in `packages`, so that `nix flake check` does not evaluate them all.
-      legacyPackages.${system}.images = lib.genAttrs [
-        "qcow"
-        "qcow-efi"
-        "raw"
-        "raw-efi"
-        "vmware"
-      ] image;
-
-      checks.${system} = import ./tests/nixos { inherit pkgs; } // {
-        inherit (self.packages.${system}) zerosim;
-        example = self.nixosConfigurations.example.config.system.build.toplevel;
-        modules =
-          assert lib.debug.throwTestFailures { inherit (self.lib.moduleTests) failures; } == null;
-          pkgs.emptyFile;
+      legacyPackages.${system} = {
+        inherit images;
+        with-vmlinux = ours.zerosim.override { withVmlinux = true; };
       };
+
+      checks.${system} =
+        import ./tests/nixos { inherit pkgs; }
+        // import ./tests/nixos/images.nix { inherit pkgs iso images; }
+        // {
+          inherit (ours) zerosim;
+          embedded = pkgs.callPackage ./tests/nixos/embedded.nix { inherit (ours) zerosim; };
+          unit-tests = (pkgs.callPackage ./pkgs/shared/programs.nix { }).overrideAttrs { doCheck = true; };
+          example =
+            (lib.nixosSystem {
+              modules = [
+                self.nixosModules.box
+                ./examples/box/configuration.nix
+                ./tests/nixos/owner.nix
+              ];
+            }).config.system.build.toplevel;
+          modules =
+            assert lib.debug.throwTestFailures { inherit (self.lib.moduleTests) failures; } == null;
+            pkgs.emptyFile;
+        };
 
       # These two need nothing of nixpkgs but `lib`.
       lib = {
@@ -74,25 +104,9 @@
         description = "A dedicated box as a 0sim appliance";
       };
 
-      devShells.${system}.default = pkgs.mkShell {
-        packages = [
-          pkgs.actionlint
-          pkgs.cargo
-          pkgs.clippy
-          pkgs.deadnix
-          pkgs.nixfmt
-          pkgs.prometheus.cli
-          pkgs.qemu_kvm
-          pkgs.ruff
-          pkgs.rustc
-          pkgs.rustfmt
-          pkgs.shellcheck
-          pkgs.statix
-          (pkgs.python3.withPackages (python: [
-            python.pytest
-            python.pytest-xdist
-          ]))
-        ];
+      devShells.${system}.default = import ./tests/shell.nix {
+        inherit pkgs;
+        inherit (ours) zerosim;
       };
 
       formatter.${system} = pkgs.nixfmt-tree;

@@ -9,6 +9,7 @@
 let
   cfg = config.services.zerosim;
   show = builtins.toJSON;
+  inherit (import ./types.nix { inherit lib; }) isBetween;
   inherit (pkgs.stdenv.hostPlatform) system;
 
   forPlatform = [
@@ -29,6 +30,10 @@ let
         cfg.swap.disk != null
         -> builtins.match "/dev/disk/by-(id|path|partuuid|partlabel)/.+" cfg.swap.disk != null;
       message = "services.zerosim.swap: disk = ${show cfg.swap.disk} may be another disk after a reboot. Use a path under /dev/disk/by-id, by-path, by-partuuid or by-partlabel.";
+    }
+    {
+      assertion = isBetween "64M" "15T" cfg.swap.size;
+      message = "services.zerosim.swap: size = ${show cfg.swap.size} is not from 64M to 15T.";
     }
     {
       assertion = cfg.swap.wipe -> cfg.swap.disk != null;
@@ -54,17 +59,33 @@ let
         message = "services.zerosim.targets.${lib.strings.escapeNixIdentifier name}: ${problem}";
       };
       inherit (target) cpus nodes pin;
+
+      checkSize =
+        option: least: most:
+        check (isBetween least most
+          target.${option}
+        ) "${option} = ${show target.${option}} is not from ${least} to ${most}.";
+      # `isSet` says whether the option has a value that needs the other.
+      needs =
+        option: isSet: other: holds:
+        check (isSet -> holds) "${option} = ${show target.${option}} needs ${other}.";
+      needsVirtualClock =
+        option: isSet: needs option isSet "clock = \"virtual\"" (target.clock == "virtual");
+      needsDisk = option: isSet: needs option isSet "a scratchDisk" (target.scratchDisk != null);
     in
     [
       (check (builtins.match "[A-Za-z0-9][A-Za-z0-9._-]{0,63}" name != null)
         "a name has up to 64 letters, digits, dots, dashes and underscores, and starts with a letter or digit."
       )
-      (check (
-        target.clock == "host" -> target.drift == null
-      ) "drift = ${show target.drift} needs clock = \"virtual\".")
-      (check (
-        target.clock == "host" -> target.idle != "skip"
-      ) "idle = \"skip\" needs clock = \"virtual\".")
+      (checkSize "memory" "256M" "63T")
+      (checkSize "scratchDisk" "1M" "15T")
+      (needsVirtualClock "drift" (target.drift != null))
+      (needsVirtualClock "idle" (target.idle == "skip"))
+      (needsVirtualClock "looseClock" target.looseClock)
+      (needsVirtualClock "profile" target.profile)
+      (needs "profileInterval" (target.profileInterval != null) "profile = true" target.profile)
+      (needsDisk "memoryLimit" (target.memoryLimit != null))
+      (needsDisk "slowDisk" (lib.any (value: value != null) (lib.attrValues target.slowDisk)))
       (check (
         lib.mod cpus (lib.min cpus nodes) == 0
       ) "cpus = ${show cpus} cannot be divided evenly among nodes = ${show nodes}.")

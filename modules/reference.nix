@@ -3,7 +3,10 @@
 let
   inherit
     (lib.evalModules {
-      modules = [ ./options.nix ];
+      modules = [
+        ./options.nix
+        ./box/options.nix
+      ];
       specialArgs.pkgs = { };
     })
     options
@@ -18,7 +21,7 @@ let
     ${lib.trim option.description}
 
     - Type: ${option.type}
-    - Default: ${value option.default}
+    - Default: ${if option ? default then value option.default else "none, so it has to be set"}
     ${lib.optionalString (option ? example) "- Example: ${value option.example}\n"}'';
 
   shown = lib.filter (option: option.visible && !option.internal) (
@@ -31,7 +34,7 @@ in
   These are the options under `services.zerosim`. [NixOS](nixos.md) shows how to use them, and
   [The appliance](appliance.md) what they do.
 
-  This page is generated from `modules/options.nix` by `nix eval --raw .#lib.reference >docs/options.md`.
+  This page is generated from `modules/` by `nix eval --raw .#lib.reference >docs/options.md`.
 
 ''
 + lib.concatMapStringsSep "\n" section shown

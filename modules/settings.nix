@@ -7,6 +7,7 @@
 }:
 let
   cfg = config.services.zerosim;
+  inherit (import ./names.nix { inherit lib; }) toKeys;
 
   # TOML has no null, and 0sim has a default for whatever is left out.
   omitUnset = lib.filterAttrs (_: value: value != null && value != [ ] && value != { });
@@ -14,33 +15,35 @@ let
   image =
     kernel:
     if kernel ? modDirVersion then
-      "${pkgs.callPackage ../pkgs/guest/kernel.nix { inherit kernel; }}/boot/vmlinuz"
+      "${
+        pkgs.callPackage ../pkgs/guest/kernel.nix {
+          inherit kernel;
+          inherit (cfg) withVmlinux;
+        }
+      }/boot/vmlinuz"
     else
       "${kernel}";
-
-  # `cpuFeatures` becomes `cpu-features`.
-  toKey = lib.replaceStrings lib.upperChars (map (letter: "-${letter}") lib.lowerChars);
-  withKeys = lib.mapAttrs' (name: lib.nameValuePair (toKey name));
 
   # As in `--slow-memory read=300ns,max-epoch=1ms`.
   toKeyValues =
     settings:
     let
-      pairs = lib.mapAttrsToList (name: value: "${name}=${value}") (withKeys (omitUnset settings));
+      pairs = lib.mapAttrsToList (name: value: "${name}=${value}") (toKeys (omitUnset settings));
     in
     if pairs == [ ] then null else lib.concatStringsSep "," pairs;
 
   toSettings =
     target:
-    withKeys (
+    toKeys (
       omitUnset (
         removeAttrs target [ "slowEvents" ]
         // {
           kernel = lib.mapNullable image target.kernel;
-          # Nix would copy a path to the store, where nothing can write.
-          share = map toString (lib.toList (target.share or [ ]));
+          # Nix would copy a path to the store, where nothing can write and anybody can read.
+          from = lib.mapNullable toString target.from;
+          share = map toString target.share;
           slowDisk = toKeyValues target.slowDisk;
-          slowEvent = target.slowEvents ++ lib.toList (target.slowEvent or [ ]);
+          slowEvent = target.slowEvents;
           slowMemory = toKeyValues target.slowMemory;
         }
       )

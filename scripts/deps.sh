@@ -16,7 +16,10 @@ test_packages=(
 	busybox-static clang cpio e2fsprogs fish g++ gdb git isolinux libcap-dev libclang-rt-dev
 	liblz4-dev libnuma-dev man-db python3-venv shellcheck syslinux-common xorriso zsh
 )
-soak_packages=(fio munge slurm-client slurmctld slurmd stress-ng)
+soak_packages=(
+	fio grub-common grub-efi-amd64-bin grub-pc-bin mtools munge openssh-client ovmf slurm-client
+	slurmctld slurmd stress-ng
+)
 
 apt_install() {
 	local package missing=() sudo=()

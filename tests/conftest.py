@@ -9,6 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("framework")
 
+from framework import apt  # noqa: E402
 from framework.checkout import BUILD, ROOT  # noqa: E402
 from framework.zerosim import Zerosim  # noqa: E402
 
@@ -76,6 +77,11 @@ def prezero_kernel():
 @pytest.fixture(scope="session")
 def selftests():
     return for_soak("ZEROSIM_TEST_SELFTESTS", "selftests")
+
+
+@pytest.fixture(scope="session")
+def debian_apt(tmp_path_factory):
+    return apt.prepare(tmp_path_factory.mktemp("apt"))
 
 
 @pytest.fixture(scope="session")

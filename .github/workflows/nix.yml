@@ -13,6 +13,9 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
+# With the variable CACHIX_CACHE and the secret CACHIX_AUTH_TOKEN, each job takes
+# from that binary cache, and one on main pushes all that it has built.
+#
 # The kernel takes hours, so it is built once, in a job of its own.
 jobs:
   kernel:
@@ -21,6 +24,12 @@ jobs:
     steps:
       - uses: actions/checkout@v7
       - uses: cachix/install-nix-action@v31
+      - uses: cachix/cachix-action@v16
+        if: vars.CACHIX_CACHE != ''
+        with:
+          name: ${{ vars.CACHIX_CACHE }}
+          authToken: ${{ secrets.CACHIX_AUTH_TOKEN }}
+          skipPush: ${{ github.ref != 'refs/heads/main' }}
 
       - name: Name the kernel
         id: kernel
@@ -48,10 +57,16 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        job: [check, iso]
+        job: [check, iso, zerosim]
     steps:
       - uses: actions/checkout@v7
       - uses: cachix/install-nix-action@v31
+      - uses: cachix/cachix-action@v16
+        if: vars.CACHIX_CACHE != ''
+        with:
+          name: ${{ vars.CACHIX_CACHE }}
+          authToken: ${{ secrets.CACHIX_AUTH_TOKEN }}
+          skipPush: ${{ github.ref != 'refs/heads/main' }}
       - name: Make room
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
 
@@ -66,8 +81,10 @@ jobs:
       - if: matrix.job == 'check'
         run: nix flake check --keep-going --print-build-logs
 
-      - if: matrix.job == 'iso'
-        run: nix build --print-build-logs .#iso
+      - if: matrix.job != 'check'
+        run: nix build --print-build-logs ".#$PACKAGE"
+        env:
+          PACKAGE: ${{ matrix.job }}
       - if: matrix.job == 'iso'
         uses: actions/upload-artifact@v7
         with:

@@ -10,14 +10,20 @@
 
   outputs =
     { nixpkgs, zerosim, ... }:
-    {
-      nixosConfigurations.box = nixpkgs.lib.nixosSystem {
+    let
+      box = nixpkgs.lib.nixosSystem {
         modules = [
-          zerosim.nixosModules.default
+          zerosim.nixosModules.box
           ./configuration.nix
-          # nixos-generate-config writes this.
-          ./hardware-configuration.nix
         ];
+      };
+    in
+    {
+      nixosConfigurations = { inherit box; };
+
+      # An ISO that root's keys can log in to.
+      packages.x86_64-linux.iso = zerosim.packages.x86_64-linux.iso.override {
+        authorizedKeys = box.config.services.zerosim.authorizedKeys.root;
       };
     };
 }

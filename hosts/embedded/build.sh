@@ -5,6 +5,7 @@
 # usage: build.sh OUTPUT 0SIM [FLAVOUR]
 #
 # FLAVOUR is a folder with more packages, and a root/ to take instead.
+# $ZEROSIM_DEBIAN names another suite than trixie, such as testing.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -13,7 +14,8 @@ here=$(dirname "$(realpath "$0")")
 output=$1
 command=$2
 flavour=${3:-$here}
-suffix=${3:+-$(basename "$3")}
+suite=${ZEROSIM_DEBIAN:-trixie}
+suffix=${3:+-$(basename "$3")}${ZEROSIM_DEBIAN:+-$suite}
 packages=$(sort -u "$here/packages" "$flavour/packages" | xargs)
 zerosim=$here/../../pkgs/zerosim
 
@@ -26,7 +28,7 @@ bootstrap() {
 		--dpkgopt='path-include=/usr/share/doc/*/copyright' \
 		--dpkgopt='path-exclude=/usr/share/locale/*' \
 		--dpkgopt='path-exclude=/usr/share/man/*' \
-		--format=tar trixie - |
+		--format=tar "$suite" - |
 		mmtarfilter --path-exclude='/dev/*' --path-exclude=/etc/hostname \
 			--path-exclude=/etc/resolv.conf --path-exclude='/etc/apt/*' \
 			--path-exclude='/usr/lib/systemd/system-generators/*' \

@@ -48,7 +48,8 @@ let
     # The paths that the kernel, the units and LVM expect.
     ln -s ${systemd}/lib/systemd/systemd sbin/init
     ln -s ${systemd}/lib/systemd usr/lib/systemd
-    ln -s -t usr/bin ${lib.getExe command} ${systemd}/bin/systemd-tmpfiles
+    install -t usr/bin ${lib.getExe command}
+    ln -s -t usr/bin ${systemd}/bin/systemd-tmpfiles
     ln -s ${thin-provisioning-tools}/bin usr/sbin
 
     # No generator has work to do here, and each would slow an emulated boot.

@@ -1,21 +1,14 @@
 # The appliance as an image: it needs no disk, and boots to a prompt that says
 # what this machine can simulate. The image's format gives it its root.
-{ config, lib, ... }:
+{ config, ... }:
 {
-  image.modules.iso = ./installer.nix;
+  imports = [ ../../modules/box/headless.nix ];
 
-  nixpkgs.hostPlatform = "x86_64-linux";
-  networking.hostName = lib.mkDefault "zerosim";
+  image.modules.iso = ./installer.nix;
 
   services.zerosim.enable = true;
 
-  # Both get the kernel's messages and a prompt.
-  boot.kernelParams = [
-    "console=ttyS0,115200"
-    "console=tty0"
-  ];
-
-  # Whoever is at the console owns the machine. Nobody has a password, and no port is open.
+  # Whoever is at the console owns the machine. Nobody has a password, and only a key opens a port.
   users.users.nixos = {
     isNormalUser = true;
     extraGroups = [
@@ -29,18 +22,13 @@
   # Or the prompt might report that there is no swap.
   systemd.services.zerosim-swap.before = [ "systemd-user-sessions.service" ];
 
-  # Only at a console: a shell in a target reads this file too.
+  # A shell in a target reads this file too.
   programs.bash.loginShellInit = ''
-    if [[ $- == *i* && $(tty) == /dev/tty* ]]; then
+    if [[ $- == *i* && -z $ZEROSIM_OUT ]]; then
       0sim doctor
       cat ${./welcome.txt}
     fi
   '';
-
-  nix.settings.experimental-features = [
-    "nix-command"
-    "flakes"
-  ];
 
   # An image starts with no state.
   system.stateVersion = config.system.nixos.release;

@@ -12,25 +12,20 @@
     makeUsbBootable = true;
   };
 
-  # It has to find its own medium, and a network, on any machine.
-  hardware = {
-    enableAllHardware = true;
-    enableRedistributableFirmware = true;
-  };
+  # With this, nixos-anywhere installs from the running system, and boots no other.
+  system.nixos.variant_id = "installer";
 
   environment = {
     etc."0sim/source".source = lib.cleanSource ../..;
     systemPackages = [
-      pkgs.dosfstools
-      pkgs.e2fsprogs
+      (pkgs.writeShellScriptBin "0sim-install" (builtins.readFile ./install.sh))
       pkgs.git
-      pkgs.parted
     ];
   };
 
   programs.bash.loginShellInit = lib.mkAfter ''
-    if [[ $- == *i* && $(tty) == /dev/tty* ]]; then
-      cat ${./install.txt}
+    if [[ $- == *i* && -z $ZEROSIM_OUT ]]; then
+      echo "To install 0sim on a disk, run: sudo 0sim-install"
     fi
   '';
 }

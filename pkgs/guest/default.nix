@@ -5,26 +5,22 @@
   stdenv,
   buildEnv,
   callPackage,
-  pkgsStatic,
-  linuxKernel,
   bashInteractive,
   coreutils,
   kmod,
   memcached,
   procps,
   redis,
+  withVmlinux ? false,
 }:
 let
   data = import ../shared/data.nix { inherit lib; };
-  # Static, because it is alone in the initramfs.
-  agent = pkgsStatic.callPackage ../shared/crate.nix { manifest = ./agent/Cargo.toml; };
-  workloads = callPackage ../shared/crate.nix { manifest = ./workloads/Cargo.toml; };
-  cbmm = callPackage ../shared/crate.nix { manifest = ./cbmm/Cargo.toml; };
+  programs = callPackage ../shared/programs.nix { };
   library =
     pname: src:
     stdenv.mkDerivation {
       inherit pname src;
-      inherit (workloads) version;
+      inherit (programs) version;
       installPhase = "bash build.sh $out";
     };
   extmem = library "libextmem" ./extmem;
@@ -33,9 +29,11 @@ in
 buildEnv {
   name = "zerosim-guest";
   paths = [
-    (callPackage ./kernel.nix { kernel = linuxKernel.kernels.linux_6_12; })
+    (callPackage ./kernel.nix {
+      kernel = callPackage ./stock.nix { };
+      inherit withVmlinux;
+    })
     bashInteractive
-    cbmm
     coreutils
     extmem
     kmod
@@ -53,9 +51,10 @@ buildEnv {
     ln -s ${extmem} $out/extmem
     ln -s ${nvmemul} $out/nvmemul
     mkdir $out/libexec
-    ln -s -t $out/libexec ${lib.getExe agent} ${lib.getExe workloads}
+    ln -s -t $out/libexec ${programs}/bin/0sim-{agent,cbmm,workload}
+    ln -s -t $out/bin ${programs}/bin/0sim-cbmm
     for tool in ${lib.escapeShellArgs (data.lines ./tools)}; do
-      ln -s ${lib.getExe workloads} $out/bin/$tool
+      ln -s ${programs}/bin/0sim-workload $out/bin/$tool
     done
   '';
   meta.description = "The kernel, userland, agent and workloads of a 0sim target";

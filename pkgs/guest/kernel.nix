@@ -1,5 +1,5 @@
-# A kernel package, laid out for a target: boot/vmlinuz, and links to its modules
-# under lib/modules. Those that the agent loads are unpacked, so that no run has to.
+# A kernel package, laid out for a target: boot/vmlinuz with its configuration, and
+# links to its modules under lib/modules. Those that the agent loads are unpacked, so that no run has to.
 {
   lib,
   runCommand,
@@ -7,6 +7,7 @@
   xz,
   zstd,
   kernel,
+  withVmlinux ? false,
 }:
 let
   data = import ../shared/data.nix { inherit lib; };
@@ -26,6 +27,8 @@ runCommand "target-kernel-${kernel.version}"
   ''
     # A copy: 0sim follows links, and then looks for modules near the image.
     install -Dm644 ${kernel}/bzImage $out/boot/vmlinuz
+    install -m644 ${kernel.configfile} $out/boot/config-${release}
+    ${lib.optionalString withVmlinux "ln -s ${lib.getDev kernel}/vmlinux $out/boot/vmlinux-${release}"}
 
     if [[ -d ${modules}/lib/modules ]]; then
       folder=$out/lib/modules/${release}

@@ -12,13 +12,23 @@ let
     m = lib.kernel.module;
   };
   toOption = name: state: lib.nameValuePair (lib.removePrefix "CONFIG_" name) states.${state};
+
+  stock = pkgs.linuxKernel.kernels.linux_6_12;
+  patch = pkgs.callPackage ./series.nix { };
+  suffix = import ./suffix.nix {
+    inherit lib;
+    patches = [ patch ];
+  };
 in
-pkgs.linuxKernel.kernels.linux_6_12.override (old: {
+stock.override (old: {
+  argsOverride.modDirVersion = stock.modDirVersion + suffix;
   kernelPatches = old.kernelPatches or [ ] ++ [
     {
       name = "0sim";
-      patch = pkgs.callPackage ./series.nix { };
-      structuredExtraConfig = lib.mapAttrs' toOption (data.assignments ./config/platform.config);
+      inherit patch;
+      structuredExtraConfig = lib.mapAttrs' toOption (data.assignments ./config/platform.config) // {
+        LOCALVERSION = lib.kernel.freeform suffix;
+      };
     }
   ];
 })

@@ -11,7 +11,6 @@
   lz4,
 }:
 let
-  data = import ../shared/data.nix { inherit lib; };
   inherit (linuxKernel.kernels.linux_6_12) src version modDirVersion;
   kernelPatches = [
     {
@@ -20,12 +19,12 @@ let
     }
   ]
   ++ import ./emulator.nix { inherit lib; };
-  suffix = builtins.fromJSON (data.assignments ./config/embedded.config).CONFIG_LOCALVERSION;
+  patches = lib.catAttrs "patch" kernelPatches;
+  suffix = import ./suffix.nix { inherit lib patches; };
 
   configfile = stdenv.mkDerivation {
     pname = "kernel-0sim-embedded-config";
-    inherit src version;
-    patches = lib.catAttrs "patch" kernelPatches;
+    inherit src version patches;
     nativeBuildInputs = [
       bison
       flex
@@ -35,7 +34,8 @@ let
 
     postPatch = "patchShebangs scripts";
     buildPhase = ''
-      sed 's/=m$/=y/' ${./config/platform.config} ${./config/embedded.config} >wanted.config
+      sed 's/=m$/=y/; s/^CONFIG_LOCALVERSION=.*/CONFIG_LOCALVERSION="${suffix}"/' \
+        ${./config/platform.config} ${./config/embedded.config} >wanted.config
       make KCONFIG_ALLCONFIG=wanted.config allnoconfig
       if grep '^CONFIG_' wanted.config | grep -vxFf .config; then
         echo "The options above did not take effect." >&2

@@ -12,10 +12,12 @@
   withEmbeddedPlatform ? true,
   # For `0sim gdb`, where the user has none. It brings Python with it.
   withGdb ? true,
+  # The stock kernel's types and lines, for gdb. It is a download of a gigabyte.
+  withVmlinux ? false,
 }:
 let
-  command = callPackage ../shared/crate.nix { manifest = ./Cargo.toml; };
-  guest = callPackage ../guest { };
+  command = callPackage ../shared/programs.nix { };
+  guest = callPackage ../guest { inherit withVmlinux; };
   platform = callPackage ../../hosts/embedded { inherit command; };
 
   # `--kernel` runs dpkg-deb on a Debian package, and depmod on that or a tree.

@@ -1,11 +1,12 @@
 """Tests run in order on the node that nodes.toml gives their file. Files share one to save time."""
 
 import contextlib
+import os
 import tomllib
 
 import pytest
 
-from framework.checkout import BUILD, ROOT
+from framework.checkout import ROOT, from_make
 from framework.embedded import EmbeddedNode
 
 NODES = tomllib.loads((ROOT / "tests/appliance/nodes.toml").read_text())
@@ -15,8 +16,8 @@ NODES = tomllib.loads((ROOT / "tests/appliance/nodes.toml").read_text())
 def boot(platform_kernel, lib, tmp_path_factory):
     @contextlib.contextmanager
     def boot(name, kernel=platform_kernel, **changes):
-        root, folder = BUILD / "node/root.squashfs", tmp_path_factory.mktemp(name)
-        assert root.exists(), "run make node"
+        root = os.environ.get("ZEROSIM_TEST_NODE") or from_make("node/root.squashfs")
+        folder = tmp_path_factory.mktemp(name)
         node = EmbeddedNode(NODES[name] | changes, kernel, root, lib, folder)
         try:
             node.start()

@@ -12,15 +12,14 @@ def lines(node):
 
 
 @pytest.mark.soak
-def test_a_target_goes_on_after_a_reboot_but_not_after_a_restart(boot):
-    with boot("diskless", settings="surviving", keeps_state=True) as node:
-        first, _ = lines(node)
-        node.reboot()
-        second, after = lines(node)
-        mark, count = node.succeed(f"tail -n1 {first}/stdout").split()
-        assert after[0] == [mark, str(int(count) + 1)]
-        assert node.read_json(f"{second}/result.json")["from"]["path"].endswith("/.resumed")
+def test_a_target_goes_on_after_a_reboot_but_not_after_a_restart(node):
+    first, _ = lines(node)
+    node.reboot()
+    second, after = lines(node)
+    mark, count = node.succeed(f"tail -n1 {first}/stdout").split()
+    assert after[0] == [mark, str(int(count) + 1)]
+    assert node.read_json(f"{second}/result.json")["from"]["path"].endswith("/.resumed")
 
-        node.succeed("systemctl restart zerosim-target@counter")
-        assert lines(node)[1][0][1] == "1"
-        assert node.succeed("ls -A /var/lib/zerosim/counter | grep -v ^2 || true") == ""
+    node.succeed("systemctl restart zerosim-target@counter")
+    assert lines(node)[1][0][1] == "1"
+    assert node.succeed("ls -A /var/lib/zerosim/counter | grep -v ^2 || true") == ""

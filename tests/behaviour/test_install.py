@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from framework.checkout import BUILD, ROOT
+from framework.checkout import BUILD, ROOT, from_make
 from framework.zerosim import PATIENCE, SMALL
 
 CACHE = os.environ.get("ZEROSIM_CACHE", Path.home() / ".cache/0sim")
@@ -42,6 +42,7 @@ def output(*command, **options):
 
 
 def make(*args, **options):
+    from_make("bin/0sim")
     return output("make", "--silent", "--assume-old=all", "-C", ROOT, *args, **options)
 
 

@@ -21,6 +21,11 @@ def test_the_page_of_commands_is_current(zerosim):
     assert (ROOT / "docs/commands.md").read_text() == zerosim.output("internal", "reference")
 
 
+def test_the_nixos_module_has_every_key_of_a_target(zerosim):
+    printed = zerosim.output("internal", "target-keys")
+    assert (ROOT / "modules/target-keys.json").read_text() == printed
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_each_link_leads_to_a_file_and_a_heading(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

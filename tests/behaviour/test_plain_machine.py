@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from framework.checkout import BUILD
+from framework.checkout import from_make
 from framework.zerosim import ALONE, PATIENCE, Zerosim
 
 CHECKS = [
@@ -51,10 +51,11 @@ def as_nobody(zerosim):
     """Runs a script in a target that nobody has started, in a git repository of theirs."""
     if os.geteuid() != 0 or subprocess.run(["unshare", "--mount", "true"], check=False).returncode:
         pytest.skip("changing user needs root")
+    build = from_make("bin").parent
 
     def run(script, *options):
         kernel = ["--kernel", "build/lib/0sim/platform/bzImage", "-m", "256M", *ALONE]
-        command = ["unshare", "--mount", "sh", "-c", AS_NOBODY, "sh", BUILD, *kernel, *options]
+        command = ["unshare", "--mount", "sh", "-c", AS_NOBODY, "sh", build, *kernel, *options]
         done = subprocess.run(
             [*command, "--", "sh", "-ec", script],
             cwd=home,

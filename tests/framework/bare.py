@@ -12,7 +12,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from framework.checkout import BUILD, QEMU, ROOT
+from framework.checkout import QEMU, ROOT, from_make
 
 UAPI = ROOT / "pkgs/kernel-0sim/src/include/uapi"
 # A quiet console would hide a WARN, so it is quiet only until init starts.
@@ -104,7 +104,7 @@ def boot_bochs(kernel, initramfs, *, megs=256, five_levels=False, append="", tim
     """Boot under Bochs, on one CPU. An instruction takes one TSC cycle and sleeps are skipped."""
     with tempfile.TemporaryDirectory(prefix="bochs-") as name:
         folder = Path(name)
-        (folder / "bochs").symlink_to(BUILD / "bochs")
+        (folder / "bochs").symlink_to(from_make("bochs"))
         _build_iso(folder, kernel, initramfs, f"{CMDLINE} {BOCHS_CMDLINE} {append}")
         lacking = "" if five_levels else "la57"
         (folder / "bochsrc").write_text(BOCHSRC.format(megs=megs, lacking=lacking))

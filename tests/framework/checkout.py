@@ -7,7 +7,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-QEMU = BUILD / "lib/0sim/qemu/bin/qemu-system-x86_64"
+QEMU = Path(os.environ.get("ZEROSIM_TEST_QEMU") or BUILD / "lib/0sim/qemu/bin/qemu-system-x86_64")
+
+
+def from_make(part):
+    """A part of build/ that Nix does not make. Tests of another `0sim` are skipped without it."""
+    if not (BUILD / part).exists():
+        end = pytest.skip if os.environ.get("ZEROSIM_TEST_PROGRAM") else pytest.fail
+        end(f"build/{part} is missing: only make builds it, on Debian")
+    return BUILD / part
 
 
 def tuning_params(file=ROOT / "pkgs/zerosim/tuning/kernel-params"):

@@ -6,12 +6,16 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from framework.checkout import ROOT
+from framework.zerosim import PATIENCE
 
+NIXPKGS = (given := os.environ.get("ZEROSIM_TEST_NIXPKGS")) and os.path.abspath(given)
+needs_lib = pytest.mark.skipif(
+    not NIXPKGS, reason="this needs nixpkgs' lib: set ZEROSIM_TEST_NIXPKGS to it, or to nixpkgs"
+)
 SETTINGS = """
 experimental-features = nix-command flakes
 substituters =
@@ -22,10 +26,10 @@ download-attempts = 1
 
 
 def tool(name):
-    """A program that `make test-deps` puts beside pytest."""
-    path = Path(sys.prefix, "bin", name)
-    if not path.exists():
-        pytest.fail(f"{path} is missing: run make test-deps", pytrace=False)
+    """A program that `make test-deps` puts beside pytest, or `nix develop` on PATH."""
+    path = shutil.which(name, path=f"{sys.prefix}/bin:{os.environ['PATH']}")
+    if not path:
+        pytest.fail(f"{name} is missing: run make test-deps", pytrace=False)
     return path
 
 
@@ -81,7 +85,7 @@ class Nix:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=PATIENCE,
             check=False,
         )
         if check:

@@ -35,9 +35,10 @@ class NixosNode(Node):
         config.given_node = self
 
 
-def run(machine, name):
+def run(machine, name, *, soak):
     node = NixosNode(machine)
     node.start()
     options = ["--verbose", "--capture=no", "-p", "no:cacheprovider"]
+    options += ["-m", "soak"] if soak else []
     status = pytest.main([*options, str(ROOT / f"tests/appliance/test_{name}.py")], plugins=[node])
     assert status == pytest.ExitCode.OK, f"pytest ended with {status!r}"

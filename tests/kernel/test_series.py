@@ -5,6 +5,7 @@ nixpkgs' version of Linux 6.12 lies somewhere among Debian's.
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 
@@ -16,10 +17,6 @@ SERIES = ROOT / "pkgs/kernel-0sim"
 # One is no object of its own, and the other needs a device's private memory.
 NOT_CONFIGURED = {"arch/x86/kvm/kvm-asm-offsets.c", "mm/migrate_device.c"}
 PACKAGE = "linux-source-6.12"
-SUITES = {
-    "Debian": ["bookworm-backports", "trixie", "trixie-updates"],
-    "Debian-Security": ["bookworm-security", "trixie-security"],
-}
 
 pytestmark = pytest.mark.soak
 
@@ -28,43 +25,21 @@ def output(*command, **options):
     return subprocess.run(command, stdout=subprocess.PIPE, check=True, **options).stdout
 
 
-@pytest.fixture(scope="module")
-def apt(tmp_path_factory):
-    """Options for an apt of our own, which knows those suites on this machine's mirrors."""
-    folder = tmp_path_factory.mktemp("apt")
-    targets = output("apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)", text=True)
-    mirrors = dict(line.rsplit(" ", 1) for line in targets.splitlines())
-    keyring = "[signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
-    lines = [
-        f"deb {keyring} {mirrors[label]} {suite} main\n"
-        for label, suites in SUITES.items()
-        for suite in suites
-    ]
-    (folder / "sources.list").write_text("".join(lines))
-    (folder / "lists/partial").mkdir(parents=True)
-    options = [
-        f"-oDir::Etc::SourceList={folder}/sources.list",
-        "-oDir::Etc::SourceParts=/dev/null",
-        f"-oDir::State::Lists={folder}/lists",
-        f"-oDir::Cache={folder}",
-    ]
-    output("apt-get", *options, "update", "--error-on=any")
-    return options
-
-
-@pytest.mark.parametrize("pick", [min, max], ids=["oldest", "newest"])
-def test_the_series_applies_without_fuzz(apt, pick, tmp_path):
-    table = output("apt-cache", *apt, "madison", PACKAGE, text=True)
+@pytest.fixture(scope="module", params=[min, max], ids=["oldest", "newest"])
+def tarball(request, debian_apt, tmp_path_factory):
+    table = output("apt-cache", *debian_apt, "madison", PACKAGE, text=True)
     versions = {int(found[2]): found[1] for found in re.finditer(r"\| +(6\.12\.(\d+)\S*)", table)}
     assert len(versions) > 1, table
-    version = versions[pick(versions)]
+    version, folder = versions[request.param(versions)], tmp_path_factory.mktemp("source")
     print(PACKAGE, version)
+    output("apt-get", *debian_apt, "download", f"{PACKAGE}={version}", cwd=folder)
+    output("dpkg-deb", "--extract", next(folder.glob("*.deb")), folder)
+    return folder / f"usr/src/{PACKAGE}.tar.xz"
 
+
+def test_the_series_applies_without_fuzz(tarball, tmp_path):
     series = output(SERIES / "series.sh", "--emulator")
     hooked = sorted(set(re.findall(r"^--- a/(\S+)", series.decode(), re.MULTILINE)))
-    output("apt-get", *apt, "download", f"{PACKAGE}={version}", cwd=tmp_path)
-    output("dpkg-deb", "--extract", next(tmp_path.glob("*.deb")), tmp_path)
-    tarball = tmp_path / f"usr/src/{PACKAGE}.tar.xz"
     members = [f"{PACKAGE}/{path}" for path in hooked]
     output("tar", "-xf", tarball, "--strip-components=1", *members, cwd=tmp_path)
 
@@ -72,6 +47,23 @@ def test_the_series_applies_without_fuzz(apt, pick, tmp_path):
     sources = SERIES / "src"
     for source in filter(lambda path: path.is_file(), sources.rglob("*")):
         assert (tmp_path / source.relative_to(sources)).read_bytes() == source.read_bytes()
+
+
+def test_debian_testings_compiler_builds_it_without_a_warning(tarball, tmp_path):
+    build = "cc --version; /pkgs/kernel-0sim/build.sh /out/bzImage distribution"
+    hooks = [
+        'mkdir "$1/pkgs"',
+        f"copy-in {shlex.quote(str(SERIES))} /pkgs",
+        f"copy-in {shlex.quote(str(ROOT / 'scripts'))} /",
+        f"copy-in {shlex.quote(str(tarball))} /usr/src",
+        f'chroot "$1" env -i HOME=/tmp PATH=/usr/bin KCFLAGS=-Werror sh -c "{build}"',
+        f"sync-out /out {shlex.quote(str(tmp_path))}",
+    ]
+    tools = "bc,bison,flex,gcc,kmod,libc6-dev,libelf-dev,lz4,make,patch,rsync,xz-utils"
+    options = ["--variant=essential", f"--include={tools}", "--format=null"]
+    options += [f"--customize-hook={hook}" for hook in hooks]
+    subprocess.run(["mmdebstrap", *options, "testing"], check=True)
+    assert list(tmp_path.glob("lib/modules/*-0sim/kernel/arch/x86/kvm/kvm.ko"))
 
 
 def symbols(objects, which):

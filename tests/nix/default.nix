@@ -3,13 +3,22 @@
 { lib }:
 let
   inherit (import ./systems.nix { inherit lib; })
+    complaints
     evaluate
+    force
     nodes
     pkgs
     shipped
+    template
     tests
     ;
-  systems = shipped // nodes // { inherit extremes; };
+  systems =
+    shipped
+    // nodes
+    // {
+      inherit extremes;
+      template = template [ ../nixos/owner.nix ];
+    };
   data = import ../../pkgs/shared/data.nix { inherit lib; };
   refusals = import ./refusals.nix;
 
@@ -46,6 +55,12 @@ let
       cbmm = "/srv/profile.csv";
       failIf = [ "kernel_events > 0" ];
       fragment = 50;
+      forward = [
+        11211
+        "8080:80"
+      ];
+      profile = true;
+      profileInterval = "250us";
       share = "/srv/results";
       surviveReboot = true;
       traceFaults = true;
@@ -58,16 +73,8 @@ let
   };
 
   settingsOf = config: config.environment.etc."0sim/platform.toml".source.given.value;
-  complaints = config: map (a: a.message) (lib.filter (a: !a.assertion) config.assertions);
   newParams =
     options: lib.subtractLists defaults.boot.kernelParams (withOptions options).boot.kernelParams;
-
-  # Every value, down to the paths of the packages. What is left out is modules, not values.
-  force =
-    config:
-    builtins.toJSON (
-      removeAttrs config [ "specialisation" ] // { image = removeAttrs config.image [ "modules" ]; }
-    ) != "";
 
   equal = expr: expected: { inherit expr expected; };
   holds = expr: equal expr true;
@@ -76,7 +83,7 @@ let
     lib.mapAttrs' (name: case: lib.nameValuePair "${prefix}: ${name}" (check case)) cases;
 
   evaluation =
-    each "evaluates" systems (config: holds (force config))
+    each "evaluates" systems (config: holds (force config != ""))
     // each "meets the assertions" systems (config: equal (complaints config) [ ])
     // {
       "the default package evaluates, with the embedded platform" = holds (
@@ -164,6 +171,10 @@ let
           "a relative directory".directory = "work";
           "an unknown clock".clock = "fast";
           "an unknown idle policy".idle = "fast";
+          "an unknown option".ram = "1T";
+          "an unknown mode".thp = "sometimes";
+          "a flag as text".profile = "yes";
+          "a relative checkpoint".from = "booted";
           "a table for another key".monitor.psi = "1s";
         }
         (
@@ -247,6 +258,22 @@ let
         "of-nixpkgs"
         "0sim"
       ];
+      "the kernel's release is its own, and changes with its patches" =
+        let
+          inherit (defaults.boot.kernelPackages.kernel.given) argsOverride;
+          suffix = (lib.last patches).structuredExtraConfig.LOCALVERSION.freeform;
+          other = import ../../pkgs/kernel-0sim/suffix.nix {
+            inherit lib;
+            patches = [ pkgs.curl ];
+          };
+        in
+        equal
+          [
+            argsOverride.modDirVersion
+            (lib.hasPrefix "-0sim-" suffix)
+            (suffix == other)
+          ]
+          [ "6.12.0${suffix}" true false ];
       "platform.config is read" = equal { inherit ((lib.last patches).structuredExtraConfig) KVM ZBIT; } {
         KVM = lib.kernel.module;
         ZBIT = lib.kernel.yes;
@@ -340,13 +367,6 @@ let
       "a rebuild waits for the swap" = equal defaults.systemd.services.zerosim-swap.before [
         "multi-user.target"
       ];
-      "the template drops the ISO's swap" =
-        equal
-          (evaluate [
-            ../../examples/box/configuration.nix
-            { swapDevices = [ { device = "/dev/ram0"; } ]; }
-          ]).swapDevices
-          [ ];
       "a new target changes only zerosim-targets" = equal (changedBy { targets.big = { }; }) [
         "zerosim-targets"
       ];
@@ -423,7 +443,15 @@ let
       equal (lib.last (lib.filter (lib.hasPrefix "clocksource=") config.boot.kernelParams)) "clocksource=tsc"
     );
 
-  all = evaluation // assertions // security // kernel // units // nixosTests;
+  all =
+    evaluation
+    // assertions
+    // security
+    // kernel
+    // units
+    // nixosTests
+    // import ./box.nix { inherit lib; }
+    // import ./outputs.nix { inherit lib; };
 in
 {
   count = lib.length (lib.attrNames all);
@@ -431,13 +459,7 @@ in
 
   settings = lib.mapAttrs (_: settingsOf) systems;
   # Of the refused systems, those whose fault is in the settings file.
-  refusedSettings =
-    lib.filterAttrs (_: settings: settings != settingsOf defaults) (
-      lib.mapAttrs (_: case: settingsOf (enabled case.module)) refusals
-    )
-    // {
-      "an unknown key" = settingsOf (withTargets {
-        big.ram = "1T";
-      });
-    };
+  refusedSettings = lib.filterAttrs (_: settings: settings != settingsOf defaults) (
+    lib.mapAttrs (_: case: settingsOf (enabled case.module)) refusals
+  );
 }

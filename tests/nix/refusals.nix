@@ -20,6 +20,10 @@ in
     module = zerosim { swap.disk = "/dev/sdb"; };
     names = [ "/dev/sdb" ];
   };
+  hugeSwap = {
+    module = zerosim { swap.size = "0.5P"; };
+    names = [ ''size = "0.5P"'' ];
+  };
   wipeWithoutDisk = {
     module = zerosim { swap.wipe = true; };
     names = [ "wipe = true" ];
@@ -58,6 +62,61 @@ in
     names = [
       "targets.big"
       ''idle = "skip"''
+    ];
+  };
+  targetMemory = {
+    module = target { memory = "0128 MiB"; };
+    names = [
+      "targets.big"
+      ''memory = "0128 MiB"''
+    ];
+  };
+  targetScratchDisk = {
+    module = target { scratchDisk = "512B"; };
+    names = [
+      "targets.big"
+      ''scratchDisk = "512B"''
+    ];
+  };
+  targetLooseHostClock = {
+    module = target {
+      clock = "host";
+      looseClock = true;
+    };
+    names = [
+      "targets.big"
+      "looseClock = true"
+    ];
+  };
+  targetProfileOnHostClock = {
+    module = target {
+      clock = "host";
+      profile = true;
+    };
+    names = [
+      "targets.big"
+      "profile = true"
+    ];
+  };
+  targetIntervalWithoutProfile = {
+    module = target { profileInterval = "1ms"; };
+    names = [
+      "targets.big"
+      ''profileInterval = "1ms"''
+    ];
+  };
+  targetLimitWithoutDisk = {
+    module = target { memoryLimit = "1G"; };
+    names = [
+      "targets.big"
+      ''memoryLimit = "1G"''
+    ];
+  };
+  targetSlowWithoutDisk = {
+    module = target { slowDisk.latency = "1ms"; };
+    names = [
+      "targets.big"
+      ''"latency":"1ms"''
     ];
   };
   targetUnevenNodes = {

@@ -32,11 +32,22 @@ let
 
   image = evaluate [ ../../hosts/iso ];
 
+  template =
+    modules:
+    evaluate (
+      modules
+      ++ [
+        additions.disko
+        ../../modules/box
+        ../../examples/box/configuration.nix
+      ]
+    );
+
   examples = lib.mapAttrs' (
     file: _:
-    lib.nameValuePair "example-${lib.removeSuffix ".nix" file}" (
-      evaluate ([ (../../examples + "/${file}") ] ++ lib.optional (file == "disko.nix") additions.disko)
-    )
+    lib.nameValuePair "example-${lib.removeSuffix ".nix" file}" (evaluate [
+      (../../examples + "/${file}")
+    ])
   ) (lib.filterAttrs (file: _: lib.hasSuffix ".nix" file) (builtins.readDir ../../examples));
 
   tests = lib.mapAttrs (
@@ -66,18 +77,30 @@ let
   ) tests;
 in
 {
-  inherit evaluate pkgs tests;
+  inherit
+    evaluate
+    pkgs
+    template
+    tests
+    ;
+
+  complaints = config: map (a: a.message) (lib.filter (a: !a.assertion) config.assertions);
+
+  # Every value, down to the paths of the packages. What is left out is modules, not values.
+  force =
+    config:
+    builtins.toJSON (
+      removeAttrs config [ "specialisation" ] // { image = removeAttrs config.image [ "modules" ]; }
+    );
 
   # What we ship, by name.
   shipped = examples // {
     inherit image;
-    example = evaluate [ ../../hosts/example ];
     iso = evaluate [
       ../../hosts/iso
       additions.iso
       image.image.modules.iso
     ];
-    template = evaluate [ ../../examples/box/configuration.nix ];
   };
 
   # The NixOS tests' nodes, and what they switch to.

@@ -36,8 +36,9 @@ def read_lock(nix, flake, check=True):
     return nix.run("flake", "metadata", "--no-update-lock-file", f"path:{flake}", check=check)
 
 
-def test_nix_is_2_26(nix):
-    assert nix.run("--version").stdout.startswith("nix (Nix) 2.26.")
+def test_nix_is_2_26_or_later(nix):
+    version = re.search(r"(\d+)\.(\d+)", nix.run("--version").stdout)
+    assert tuple(map(int, version.groups())) >= (2, 26)
 
 
 def test_the_nix_files_are_found():

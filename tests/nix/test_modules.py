@@ -1,30 +1,25 @@
 """Runs the module tests of default.nix, and gives the settings that they evaluate to 0sim."""
 
 import json
-import os
 import subprocess
 import tomllib
 
 import pytest
 
 from framework.checkout import ROOT
-from framework.nix import Nix, copy_checkout
+from framework.nix import NIXPKGS, Nix, copy_checkout, needs_lib
 
-NIXPKGS = os.environ.get("ZEROSIM_TEST_NIXPKGS")
 APPLIANCE = ROOT / "tests/appliance"
 NODES = tomllib.loads((APPLIANCE / "nodes.toml").read_text())
 
-pytestmark = pytest.mark.skipif(
-    not NIXPKGS,
-    reason="the NixOS modules are not tested: set ZEROSIM_TEST_NIXPKGS to nixpkgs, or its lib",
-)
+pytestmark = needs_lib
 
 
 @pytest.fixture(scope="module")
 def evaluate(tmp_path_factory):
     nix = Nix(tmp_path_factory.mktemp("nix"))
     flake = copy_checkout(tmp_path_factory.mktemp("flake"))
-    return lambda output: nix.eval(flake, f"lib.{output}", nixpkgs=os.path.abspath(NIXPKGS))
+    return lambda output: nix.eval(flake, f"lib.{output}", nixpkgs=NIXPKGS)
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +56,7 @@ def test_the_option_reference_is_current(evaluate):
 
 
 def test_0sim_accepts_the_settings_of_every_system(settings, check):
-    expected = {"example", "iso", "template", "example-targets", "test-boot", "extremes"}
+    expected = {"iso", "template", "example-targets", "test-boot", "extremes"}
     assert expected <= settings.keys()
     for name, value in settings.items():
         result = check(value)

@@ -4,13 +4,7 @@
 let
   inherit (pkgs) lib;
 
-  suite = lib.fileset.toSource {
-    root = ../..;
-    fileset = lib.fileset.unions [
-      ../../pyproject.toml
-      ../../tests
-    ];
-  };
+  suite = import ./suite.nix { inherit lib; };
 
   test =
     node: name:
@@ -29,7 +23,9 @@ let
         import sys
 
         sys.path.insert(0, "${suite}/tests")
-        importlib.import_module("framework.nixos").run(machine, "${name}")
+        importlib.import_module("framework.nixos").run(machine, "${name}", soak=${
+          if node.soak or false then "True" else "False"
+        })
       '';
     };
 in

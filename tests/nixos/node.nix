@@ -2,12 +2,18 @@
 node:
 { lib, pkgs, ... }:
 let
-  settings = name: lib.importTOML (../appliance/settings + "/${name}.toml");
+  names = import ../../modules/names.nix { inherit lib; };
+  settings =
+    name:
+    let
+      file = lib.importTOML (../appliance/settings + "/${name}.toml");
+    in
+    file // { targets = lib.mapAttrs (_: names.ofKeys) (file.targets or { }); };
 
   rebuild = name: {
     configuration.services.zerosim = {
       swap = lib.mkForce ((settings name).swap or { });
-      targets = lib.mkForce ((settings name).targets or { });
+      targets = lib.mkForce (settings name).targets;
     };
   };
 

@@ -208,4 +208,6 @@ pub enum Internal {
     Manuals { share_dir: PathBuf },
     /// Print docs/commands.md
     Reference,
+    /// Print modules/target-keys.json
+    TargetKeys,
 }

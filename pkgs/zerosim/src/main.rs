@@ -93,6 +93,7 @@ fn internal(command: Internal) -> Result<u8> {
         Internal::Monitor => monitor::run()?,
         Internal::Manuals { share_dir } => manuals::write_all(&share_dir)?,
         Internal::Reference => reference::print()?,
+        Internal::TargetKeys => reference::print_target_keys()?,
     }
     Ok(0)
 }

@@ -1,8 +1,9 @@
-//! Generates docs/commands.md from the command line's definition.
+//! Generates docs/commands.md and modules/target-keys.json from the command line's definition.
 
 use std::io::{self, Write};
 
 use clap::{Arg, Command, CommandFactory};
+use serde_json::{Value, json};
 use zerosim_model::spec::keys::{Key, Keys, Place};
 
 use crate::cli::Cli;
@@ -23,6 +24,24 @@ pub fn print() -> io::Result<()> {
     let mut text = HEAD.to_owned();
     add_subcommands(&mut text, "0sim", &Cli::command());
     io::stdout().write_all(text.as_bytes())
+}
+
+/// Prints the keys of a declared target, from which the NixOS module makes its options.
+pub fn print_target_keys() -> io::Result<()> {
+    let describe = |key: &Key| {
+        let (option, name) = (key.option(), key.name.clone());
+        let choices = option.get_possible_values();
+        let kind = match &choices[..] {
+            _ if !option.get_action().takes_values() => json!("flag"),
+            [] if key.is_path() => json!("path"),
+            [] => json!("text"),
+            _ => choices.iter().map(|choice| choice.get_name()).collect(),
+        };
+        let help = option.get_help().map(ToString::to_string);
+        (name, json!({ "kind": kind, "list": key.takes_list(), "help": help }))
+    };
+    let keys = Keys::of(Place::DeclaredTarget);
+    writeln!(io::stdout(), "{:#}", Value::from_iter(keys.iter().map(describe)))
 }
 
 fn add_subcommands(text: &mut String, parent: &str, command: &Command) {

@@ -44,6 +44,7 @@ in
     types.attrsOf (record {
       type = required (types.enum [ "disk" ]);
       device = required types.path;
+      preCreateHook = option types.lines "";
       content.type = required (types.enum [ "gpt" ]);
       content.partitions = required (
         types.attrsOf (record {

@@ -19,8 +19,10 @@ let
   service = record {
     after = list (types.strMatching "[a-z-]+\\.(service|target)");
     before = list (types.strMatching "[a-z-]+\\.(service|target)");
+    description = string;
     path = list types.package;
     restartTriggers = list (types.either types.package types.str);
+    script = lines;
     stopIfChanged = flag true;
     wantedBy = list (types.strMatching "[a-z-]+\\.target");
   };
@@ -32,13 +34,8 @@ let
     home = optional types.path;
     isNormalUser = flag false;
     isSystemUser = flag false;
+    openssh.authorizedKeys.keyFiles = list types.path;
     openssh.authorizedKeys.keys = list types.singleLineStr;
-  };
-
-  fileSystem = record {
-    device = required types.nonEmptyStr;
-    fsType = required types.nonEmptyStr;
-    options = strings;
   };
 
   # A specialisation has no specialisations of its own.
@@ -57,8 +54,11 @@ in
       kernelPackages = required types.raw;
       kernelParams = list (types.strMatching "[^\"[:space:]]+");
       kernelPatches = list types.attrs;
-      loader.efi.canTouchEfiVariables = flag false;
-      loader.systemd-boot.enable = flag false;
+      loader.grub = {
+        configurationLimit = option types.int 100;
+        efiInstallAsRemovable = flag false;
+        efiSupport = flag false;
+      };
       zswap.enable = flag false;
     };
 
@@ -69,8 +69,9 @@ in
       systemPackages = list types.package;
     };
 
-    fileSystems = table fileSystem;
     hardware = {
+      cpu.amd.updateMicrocode = flag false;
+      cpu.intel.updateMicrocode = flag false;
       enableAllHardware = flag false;
       enableRedistributableFirmware = flag false;
       ksm.enable = flag false;
@@ -95,6 +96,11 @@ in
     };
 
     services = {
+      avahi = {
+        enable = flag false;
+        publish.addresses = flag false;
+        publish.enable = flag false;
+      };
       getty.autologinUser = string;
       grafana = {
         enable = flag false;
@@ -154,13 +160,10 @@ in
       configuration = option child.type { };
     });
 
-    swapDevices = list (record {
-      device = required types.nonEmptyStr;
-    });
-
     system = {
       checks = list types.package;
       nixos.release = option types.str lib.trivial.release;
+      nixos.variant_id = optional (types.strMatching "[a-z0-9._-]+");
       path = required types.package;
       stateVersion = string;
       switch.enable = flag true;

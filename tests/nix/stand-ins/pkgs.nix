@@ -15,7 +15,7 @@ let
         builtins.hashString "md5" (name + builtins.toJSON given)
       }-${name}";
       meta = given.meta or { mainProgram = name; };
-      overrideAttrs = change: package name (given // change given);
+      overrideAttrs = change: package name (given // lib.toFunction change given);
     }
     // lib.optionalAttrs (given ? version) { inherit (given) version; };
 
@@ -28,31 +28,45 @@ let
       package "linux" (given // { inherit version; })
       // {
         modDirVersion = version;
+        configfile = package "linux-config" { };
         src = package "linux.tar.xz" { };
       }
     ) { kernelPatches = [ { name = "of-nixpkgs"; } ]; };
 
   plain = lib.genAttrs [
+    "actionlint"
     "bashInteractive"
     "bison"
+    "cargo"
+    "clang"
+    "clippy"
     "coreutils"
+    "cpio"
     "curl"
-    "dosfstools"
+    "deadnix"
     "dpkg"
     "e2fsprogs"
     "flex"
     "gdb"
     "git"
+    "iproute2"
     "kmod"
     "lvm2"
     "lz4"
     "makeBinaryWrapper"
     "memcached"
-    "parted"
+    "nix"
+    "nixfmt"
+    "openssh"
     "procps"
     "qemu_kvm"
     "redis"
+    "ruff"
+    "rustc"
+    "rustfmt"
+    "shellcheck"
     "squashfs-tools-ng"
+    "statix"
     "stress-ng"
     "systemd"
     "thin-provisioning-tools"
@@ -64,11 +78,13 @@ let
   pkgs = plain // {
     inherit lib;
     callPackage = lib.callPackageWith pkgs;
-    pkgsStatic = pkgs;
+    path = ./.;
 
     buildEnv = given: package given.name given;
     closureInfo = { rootPaths }: package "closure-info" { inherit rootPaths; };
+    fetchurl = { urls, sha256 }: package "download" { inherit urls sha256; };
     formats.toml = _: { generate = name: value: package name { inherit value; }; };
+    mkShell = package "shell";
     runCommand =
       name: given: script:
       package name (given // { inherit script; });
@@ -77,6 +93,7 @@ let
       inherit mkDerivation;
       hostPlatform = { inherit system; };
     };
+    writeShellScriptBin = pkgs.writeText;
     writeText = name: text: package name { inherit text; };
 
     linuxKernel.kernels.linux_6_12 = kernel "6.12.0";
@@ -84,6 +101,13 @@ let
     linuxPackagesFor = kernel: { inherit kernel; };
     linuxPackages_latest.kernel = kernel "7.0.0";
 
+    glibc = package "glibc" { } // {
+      static = package "glibc-static" { };
+    };
+    OVMF.fd = package "OVMF" { };
+    python3.withPackages =
+      select:
+      package "python" { packages = select (lib.genAttrs [ "pytest" "pytest-xdist" "scipy" ] lib.id); };
     prometheus.cli = package "promtool" { };
     testers.runNixOSTest = lib.id;
   };

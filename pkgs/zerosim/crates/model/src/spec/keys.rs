@@ -83,6 +83,10 @@ impl Key {
         Self { name: name.into(), option: option.clone() }
     }
 
+    pub fn option(&self) -> &Arg {
+        &self.option
+    }
+
     pub fn takes_list(&self) -> bool {
         matches!(self.option.get_action(), ArgAction::Append)
     }

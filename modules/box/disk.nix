@@ -1,0 +1,69 @@
+# The box's one disk, as disko partitions it. It boots by BIOS or by UEFI.
+{ config, lib, ... }:
+let
+  cfg = config.services.zerosim;
+  swap = "/dev/disk/by-partlabel/zerosim-swap";
+in
+{
+  disko.devices.disk.zerosim = {
+    type = "disk";
+    device = cfg.box.disk;
+
+    # disko finds partitions by their labels, and so might install on another disk that has ours.
+    preCreateHook = ''
+      if lsblk --noheadings --raw --output PKNAME,PARTLABEL |
+        grep -v "^$(lsblk --noheadings --nodeps --output KNAME "$device") " | grep ' zerosim-'; then
+        echo "Another disk has the partitions above. Take it out or wipe it, and install again." >&2
+        exit 1
+      fi
+    '';
+
+    content = {
+      type = "gpt";
+      partitions = {
+        bios = {
+          label = "zerosim-bios";
+          size = "1M";
+          type = "EF02";
+        };
+        boot = {
+          label = "zerosim-boot";
+          size = "1G";
+          type = "EF00";
+          content = {
+            type = "filesystem";
+            format = "vfat";
+            mountpoint = "/boot";
+            mountOptions = [ "umask=0077" ];
+          };
+        };
+        root = {
+          label = "zerosim-root";
+          size = cfg.box.rootSize;
+          content = {
+            type = "filesystem";
+            format = "ext4";
+            mountpoint = "/";
+          };
+        };
+        swap = {
+          label = baseNameOf swap;
+          size = "100%";
+        };
+      };
+    };
+  };
+
+  services.zerosim.swap = {
+    disk = lib.mkDefault swap;
+    # A new partition still holds what the disk held. Any other disk needs its owner's word.
+    wipe = lib.mkDefault (cfg.swap.disk == swap);
+  };
+
+  # disko gives GRUB the disk, for a BIOS. The removable path needs no entry in the firmware.
+  boot.loader.grub = {
+    efiSupport = true;
+    efiInstallAsRemovable = true;
+    configurationLimit = lib.mkDefault 10;
+  };
+}

@@ -1,0 +1,10 @@
+# The tests, as a folder that pytest runs in.
+{ lib }:
+lib.fileset.toSource {
+  root = ../..;
+  fileset = lib.fileset.unions [
+    ../../hosts/iso/install.sh
+    ../../pyproject.toml
+    ../../tests
+  ];
+}
