@@ -137,6 +137,21 @@ def test_a_disk_that_fills_leaves_no_checkpoint(zerosim, saving):
     assert drafts(zerosim) == []
 
 
+@pytest.mark.soak
+def test_nor_does_a_file_system_that_is_really_full(zerosim, saving):
+    room = (zerosim.cwd / "saved/kernel").stat().st_size + (1 << 20)
+    script = (
+        f'mkdir small; mount -t tmpfs -o size={room} none small; "$@" || s=$?; ls -A small; exit $s'
+    )
+    zerosim.wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    try:
+        run = zerosim.run(*PLATFORM, "--from", "saved", "--save", "small/full", "true")
+    finally:
+        zerosim.wrapper = []
+    assert "cannot save small/full: No space left" in run.ended("simulator-error", 125).stderr
+    assert run.stdout == b""
+
+
 def test_a_running_command_goes_on_in_both_targets(zerosim):
     script = """
         mkdir $ZEROSIM_OUT/d; echo early >$ZEROSIM_OUT/d/file; echo started
@@ -235,6 +250,17 @@ def test_damaged_memory_ends_the_run_when_it_is_read(zerosim, copy):
     run = zerosim.run(*PLATFORM, "--from", copy, "--", "md5sum", "-c", "/tmp/sum")
     assert "the checkpoint's data is damaged" in run.ended("simulator-error", 125).stderr
     assert run.stdout == b""
+
+
+@pytest.mark.soak
+def test_a_cpu_that_lacks_a_feature_of_the_saved_target_is_refused(zerosim, saving):
+    zerosim.wrap_qemu('set -- "${@/#max,/max,avx2=off,}"')
+    try:
+        run = zerosim.run("--from", "saved", "echo", "ran")
+    finally:
+        del zerosim.env["ZEROSIM_QEMU"]
+    assert "lacks features that the saved target has: bits 0x20 of CPUID 0x7.0:EBX" in run.stderr
+    assert run.ended("simulator-error", 125).stdout == b""
 
 
 def here(zerosim, file):

@@ -11,7 +11,8 @@ def test_a_target_is_evicted_and_comes_back_with_no_warning(zerosim, lib, debug_
     zerosim.env["ZEROSIM_LIB"] = str(lib_with(tmp_path, lib, debug_kernel))
     platform = ["--platform-memory", "1G", "--platform-cpus", "2", "--window", "128M"]
     target = ["-m", "1G", "--append", "quiet", "--workload", "verify:size=512M"]
-    run = zerosim.run(*platform, *target, timeout=3600).ok()
+    run = zerosim.run(*platform, *target, "--profile", timeout=3600).ok()
     assert "KernelAddressSanitizer initialized" in (run.out / "platform.log").read_text()
     assert run.metrics["verified_bytes"] == GIB // 2
     assert run.result["memory"]["decompressed_bytes"] > 0
+    assert run.result["profile"]["samples"] > 1000

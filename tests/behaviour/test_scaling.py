@@ -1,5 +1,6 @@
 """`0sim scale` and `compare --functions`, mostly on results with chosen profiles."""
 
+import contextlib
 import itertools
 import json
 import random
@@ -9,9 +10,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from framework.profiles import forecasts
-from framework.results import cells, quick_sweep, record, write_result
-from framework.zerosim import GIB
+from framework.profiles import build_shares, forecasts
+from framework.results import cells, outcomes, quick_sweep, record, write_result
+from framework.slurm import Cluster
+from framework.zerosim import GIB, wait_until
 
 INTERVAL_NS = 250_000
 SIZES = [4, 8, 16, 32, 64]
@@ -141,6 +143,18 @@ def test_the_interval_can_be_set_without_asking_for_a_profile(zerosim):
 def test_mistakes_are_refused(zerosim, args, message):
     write_result(zerosim.cwd / "plain")
     assert message in zerosim.refusal("scale", *args.split())
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("way", ["--queue", "--slurm"])
+def test_the_runs_can_be_made_elsewhere(zerosim, way):
+    build_shares(zerosim.cwd / "shares", "-static")
+    sizes = ("--sizes", "1G,2G,3G,4G", "--repeats", "1", "--engine", "exact", *zerosim.quick)
+    with Cluster(zerosim.env) if way == "--slurm" else contextlib.nullcontext():
+        zerosim.output("scale", way, "--out", "s", *sizes, "./shares", "grows")
+        wait_until(lambda: outcomes(zerosim.cwd / "s") == ["ok"] * 4, interval=2)
+    found = forecast(zerosim, "s", "--to", "64G")
+    assert (found["finding"], found["functions"][0]["exponent"]) == ("linear", 1)
 
 
 def test_a_matrix_has_variables_and_names_its_runs_by_them(zerosim):

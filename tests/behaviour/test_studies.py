@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from framework.checkout import ROOT
+from framework.profiles import forecasts
 from framework.results import cells, record
 from framework.zerosim import MIB
 
@@ -36,7 +37,7 @@ def test_every_file_is_accepted(zerosim, studies):
     for name in KERNELS:
         (studies / name).touch()
     files = list(studies.glob("*.toml"))
-    assert len(files) == 14
+    assert len(files) == 16
     for file in files:
         zerosim.output("sweep", "--check", file)
 
@@ -119,3 +120,17 @@ def test_hugetlb_differs_between_two_kernels_and_not_within_one(zerosim, studies
     row = compare(*KERNELS)
     assert (row["verdict"], row["change"] < 0) == ("different", True)
     assert compare(KERNELS[1], "again.deb")["verdict"] == "no-detectable-difference"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("over", "function", "exponents"),
+    [("memory", "early_pfn_to_nid", (1, None)), ("cpus", "cpuhp_ap_sync_alive", (None, 2))],
+)
+def test_two_kernels_scale_differently(zerosim, studies, over, function, exponents):
+    download_kernel(r"6\.1", studies / KERNELS[0])
+    _, sweep = study(zerosim, studies, f"kernels-{over}")
+    print(zerosim.output("scale", sweep))
+    _, newer = forecasts(zerosim.output("scale", sweep, "--format", "json"))
+    found = {f["name"]: (f["baseline_exponent"], f["exponent"]) for f in newer["differences"]}
+    assert found[function] == exponents

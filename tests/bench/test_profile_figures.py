@@ -6,7 +6,7 @@ from statistics import median
 
 import pytest
 
-from framework.profiles import build_shares, shares
+from framework.profiles import build_shares, forecasts, shares
 from framework.results import cells, record
 
 pytestmark = pytest.mark.figures
@@ -33,8 +33,8 @@ def by_extrap(zerosim, figure, size):
         from extrap.entities.coordinate import Coordinate  # noqa: PLC0415
         from extrap.entities.measurement import Measurement  # noqa: PLC0415
         from extrap.modelers.single_parameter.basic import SingleParameterModeler  # noqa: PLC0415
-    except ImportError:
-        return "Extra-P is not installed"
+    except ImportError as error:
+        return f"Extra-P is left out: {error}"
     points = [
         Measurement(
             Coordinate(record(cell)["target"]["memory_bytes"] / 2**30), None, None, figure(cell)
@@ -80,6 +80,25 @@ def test_a_fork_at_eight_times_the_largest_size(zerosim):
     real = zerosim.run(*LASTING, "-m", "16G", *command, timeout=HOURS).ok().result["metrics"]
     print(fork, real, by_extrap(zerosim, lambda cell: record(cell)["metrics"]["fork_ns"], 16))
     assert fork["predicted"] == pytest.approx(real["fork_ns"], rel=0.1)
+
+
+def test_a_program_that_does_not_grow_gets_no_finding(zerosim):
+    (zerosim.cwd / "flat.toml").write_text(f"""
+        kernel = '{zerosim.quick_kernel}'
+        append = "quiet"
+        platform = "default"
+        profile = true
+        profile-interval = "250us"
+        setup = "true"
+        command = "./shares flat $SEED"
+        [matrix]
+        memory = ["1G", "2G", "4G", "8G"]
+        env.SEED = {list(range(20))}
+    """)
+    zerosim.output("sweep", "flat.toml", "--out", "flat", timeout=HOURS)
+    found = forecasts(zerosim.output("scale", "flat", "--format", "json"))
+    print([each["total"]["exponent"] for each in found])
+    assert [(len(each["sizes"]), each["finding"]) for each in found] == [(4, None)] * 20
 
 
 def test_a_square_of_three_percent(zerosim):

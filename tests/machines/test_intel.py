@@ -59,3 +59,8 @@ def test_a_target_does_without_apicv_on_a_machine_that_has_it(boot):
     console, found = boot(arguments, "kvm_intel.enable_apicv=1")
     assert "apicv" in found
     assert f"verified_bytes: {16 << 20}\n" in console
+
+
+def test_a_target_is_profiled(boot):
+    console, _ = boot("run -m 256M --append quiet --profile --workload touch:size=128M")
+    assert re.search(r"0sim: +[\d.]+% +\S+ +clear_page_\w+ \(kernel\)", console), console
