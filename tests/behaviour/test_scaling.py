@@ -75,7 +75,8 @@ def test_two_sets_of_runs_are_told_apart_by_the_functions_that_scale_differently
     first, second = forecasts(zerosim.output("scale", "s", "--to", "256G", "--format", "json"))
     found = [(f["name"], f["baseline_exponent"], f["exponent"]) for f in second["differences"]]
     assert (first["differences"], found) == ([], [("bent", 2, 1), ("gone", None, 1)])
-    assert re.search(r"^gone +n +\S+ +\S+ +not seen$", zerosim.output("scale", "s"), re.MULTILINE)
+    text = zerosim.output("scale", "s", "--to", "256G")
+    assert re.search(r"^gone +n +\S+ +\S+ +not seen$", text, re.MULTILINE)
 
 
 def test_a_program_that_does_not_grow_gets_no_finding(zerosim):

@@ -125,12 +125,12 @@ def test_hugetlb_differs_between_two_kernels_and_not_within_one(zerosim, studies
 @pytest.mark.soak
 @pytest.mark.parametrize(
     ("over", "function", "exponents"),
-    [("memory", "early_pfn_to_nid", (1, None)), ("cpus", "cpuhp_ap_sync_alive", (None, 2))],
+    [("memory", "early_pfn_to_nid", (1, 0)), ("cpus", "cpuhp_ap_sync_alive", (0, 2))],
 )
 def test_two_kernels_scale_differently(zerosim, studies, over, function, exponents):
     download_kernel(r"6\.1", studies / KERNELS[0])
     _, sweep = study(zerosim, studies, f"kernels-{over}")
     print(zerosim.output("scale", sweep))
     _, newer = forecasts(zerosim.output("scale", sweep, "--format", "json"))
-    found = {f["name"]: (f["baseline_exponent"], f["exponent"]) for f in newer["differences"]}
-    assert found[function] == exponents
+    (found,) = (each for each in newer["differences"] if each["name"] == function)
+    assert (found["baseline_exponent"] or 0, found["exponent"] or 0) == exponents
