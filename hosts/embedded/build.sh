@@ -17,12 +17,14 @@ flavour=${3:-$here}
 suite=${ZEROSIM_DEBIAN:-trixie}
 suffix=${3:+-$(basename "$3")}${ZEROSIM_DEBIAN:+-$suite}
 packages=$(sort -u "$here/packages" "$flavour/packages" | xargs)
+# Another suite is only for tests, so an old snapshot of it will do. Its signature is still checked.
+apt_options=(${ZEROSIM_DEBIAN:+'--aptopt=Acquire::Check-Valid-Until "false"'})
 zerosim=$here/../../pkgs/zerosim
 
 # vgcfgbackup is left out because lvm2's postinst runs it, and it would reach
 # the device mapper of the machine that builds.
 bootstrap() {
-	mmdebstrap --quiet --variant=essential --include="$packages" \
+	mmdebstrap --quiet --variant=essential --include="$packages" "${apt_options[@]}" \
 		--dpkgopt='path-exclude=/usr/sbin/vgcfgbackup' \
 		--dpkgopt='path-exclude=/usr/share/doc/*' \
 		--dpkgopt='path-include=/usr/share/doc/*/copyright' \

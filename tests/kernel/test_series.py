@@ -61,6 +61,8 @@ def test_debian_testings_compiler_builds_it_without_a_warning(tarball, tmp_path)
     ]
     tools = "bc,bison,flex,gcc,kmod,libc6-dev,libelf-dev,lz4,make,patch,rsync,xz-utils"
     options = ["--variant=essential", f"--include={tools}", "--format=null"]
+    # An old snapshot of the suite will do. Its signature is still checked.
+    options += ['--aptopt=Acquire::Check-Valid-Until "false"']
     options += [f"--customize-hook={hook}" for hook in hooks]
     subprocess.run(["mmdebstrap", *options, "testing"], check=True)
     assert list(tmp_path.glob("lib/modules/*-0sim/kernel/arch/x86/kvm/kvm.ko"))

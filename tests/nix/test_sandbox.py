@@ -29,6 +29,8 @@ def build(stock_kernel, tmp_path_factory):
     file = copy_checkout(tmp_path_factory.mktemp("checkout")) / "tests/nix/sandbox.nix"
     inputs = {"build": from_make("bin").parent, "linux": LINUX, "stockKernel": stock_kernel}
     options = ["--sandbox", "--no-sandbox-fallback", "--no-link", "--print-out-paths", "--impure"]
+    # The hook for remote builds runs Nix again, which the bundled one cannot do.
+    options += ["--option", "build-hook", ""]
     options += ["--sandbox-paths", " ".join(map(str, [*MACHINE, *inputs.values()]))]
     for name, value in (inputs | {"nixpkgs": NIXPKGS}).items():
         options += ["--argstr", name, value]

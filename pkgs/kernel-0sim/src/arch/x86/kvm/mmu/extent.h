@@ -44,6 +44,16 @@ static inline struct kvm_mmu_extent *kvm_find_extent(const struct kvm_memory_slo
 	return rcu_dereference_raw(*kvm_extent_home(slot, gfn));
 }
 
+/* Whether writes to @gfn are tracked by the extent at @home.  Needs no lock. */
+static inline bool kvm_extent_tracks_writes(struct kvm_mmu_extent __rcu **home, gfn_t gfn)
+{
+	struct kvm_mmu_extent *extent;
+
+	guard(rcu)();
+	extent = rcu_dereference(*home);
+	return extent && READ_ONCE(extent->write_track[kvm_extent_offset(gfn)]);
+}
+
 struct kvm_mmu_extent *kvm_get_extent(struct kvm *kvm, struct kvm_mmu_memory_cache *cache,
 				      const struct kvm_memory_slot *slot, gfn_t gfn);
 void kvm_reap_extents(struct kvm *kvm);
