@@ -3,13 +3,15 @@
 import json
 import shutil
 import subprocess
+from collections import Counter
 
 import pytest
 
 from framework.checkout import ROOT
 from framework.profiles import forecasts
 from framework.results import cells, record
-from framework.zerosim import MIB
+from framework.tools import rows
+from framework.zerosim import GIB, MIB
 
 STUDIES = ROOT / "examples/studies"
 KERNELS = ["linux-6.1.deb", "linux-6.12.deb"]
@@ -63,10 +65,23 @@ def test_memcached_fails_where_its_mappings_run_out(zerosim, studies):
         assert run["filled_bytes"] == pytest.approx(heaps * 63 * MIB + 32 * MIB, abs=34 * MIB)
 
 
+def most_in_small_pieces(cell):
+    """The most free memory below the size of a huge page, until the programs begin to exit."""
+    small = Counter()
+    for row in rows(cell / "buddyinfo.csv"):
+        small[int(row["time_ns"])] += sum(int(row[f"order{n}"]) << n for n in range(9)) * 4096
+    end = max(small) - (max(small) - min(small)) // 5
+    return max(size for time, size in small.items() if time < end)
+
+
 @pytest.mark.soak
-def test_fragmentation(zerosim, studies):
+def test_only_the_mix_on_small_pages_fragments_memory(zerosim, studies):
     plots = [f"fragmentation-over-time-workload-{name}" for name in ["redis", "mix"]]
-    assert all(run["snapshots"] for run in study(zerosim, studies, "fragmentation", *plots)[0])
+    metrics, sweep = study(zerosim, studies, "fragmentation", *plots)
+    assert all(run["snapshots"] for run in metrics)
+    *others, mixed = shares = [most_in_small_pieces(cell) / (2 * GIB) for cell in cells(sweep)]
+    print(shares)
+    assert max(others) < 0.02 < 0.04 < mixed
 
 
 @pytest.mark.soak

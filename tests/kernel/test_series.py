@@ -49,14 +49,14 @@ def test_the_series_applies_without_fuzz(tarball, tmp_path):
         assert (tmp_path / source.relative_to(sources)).read_bytes() == source.read_bytes()
 
 
-def test_debian_testings_compiler_builds_it_without_a_warning(tarball, tmp_path):
+def test_debian_testings_compiler_builds_it_with_no_warning_of_ours(tarball, tmp_path):
     build = "cc --version; /pkgs/kernel-0sim/build.sh /out/bzImage distribution"
     hooks = [
         'mkdir "$1/pkgs"',
         f"copy-in {shlex.quote(str(SERIES))} /pkgs",
         f"copy-in {shlex.quote(str(ROOT / 'scripts'))} /",
         f"copy-in {shlex.quote(str(tarball))} /usr/src",
-        f'chroot "$1" env -i HOME=/tmp PATH=/usr/bin KCFLAGS=-Werror sh -c "{build}"',
+        f'chroot "$1" env -i HOME=/tmp PATH=/usr/bin sh -c "{build}"',
         f"sync-out /out {shlex.quote(str(tmp_path))}",
     ]
     tools = "bc,bison,flex,gcc,kmod,libc6-dev,libelf-dev,lz4,make,patch,rsync,xz-utils"
@@ -64,7 +64,13 @@ def test_debian_testings_compiler_builds_it_without_a_warning(tarball, tmp_path)
     # An old snapshot of the suite will do. Its signature is still checked.
     options += ['--aptopt=Acquire::Check-Valid-Until "false"']
     options += [f"--customize-hook={hook}" for hook in hooks]
-    subprocess.run(["mmdebstrap", *options, "testing"], check=True)
+    done = subprocess.run(["mmdebstrap", *options, "testing"], capture_output=True, text=True)
+    said = done.stdout + done.stderr
+    print(*re.findall(r"^cc \(.*|.*warning: .*", said, re.MULTILINE), sep="\n")
+    assert done.returncode == 0, said[-4000:]
+    # Linux's own code is older than this compiler too.
+    ours = re.findall(r"^\+\+\+ b/(\S+)", output(SERIES / "series.sh", text=True), re.MULTILINE)
+    assert [path for path in ours if re.search(rf"/tree/{re.escape(path)}:\d", said)] == []
     assert list(tmp_path.glob("lib/modules/*-0sim/kernel/arch/x86/kvm/kvm.ko"))
 
 
