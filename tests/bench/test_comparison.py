@@ -6,9 +6,10 @@ import pytest
 
 from bench import report
 from bench.arms import NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
-from bench.figures import RAM, Hidden, cells_of, compared, headline, timed
+from bench.figures import DISK, RAM, Hidden, cells_of, compared, headline, timed
 from bench.runs import Runs
 from framework.checkout import BUILD, ROOT
+from framework.zerosim import GIB
 
 pytestmark = pytest.mark.figures
 DOCS = ROOT / "docs"
@@ -27,15 +28,15 @@ def runs(program, lib):
     [
         pytest.param(OURS, "touch", 1200, id="touch"),
         pytest.param(OURS, "idle", 800, id="idle"),
-        pytest.param(OURS, "memcached", 650, id="memcached"),
+        pytest.param(OURS, "memcached", 1800, id="memcached"),
         pytest.param(SPILLING, "memcached", 10, id="spilling"),
     ],
 )
 def test_density(runs, arm, workload, least):
     growth = headline(arm, workload)
     runs.make(growth.cells)
-    assert growth.is_above_noise(runs)
-    assert growth.density(runs)[0] >= least
+    # Not as a density, since the growth may be lost in the noise.
+    assert growth.of(runs, RAM, DISK) <= (growth.gib[1] - growth.gib[0]) * GIB / least
 
 
 def test_spilling_trades_disk_for_ram(runs):
@@ -45,10 +46,10 @@ def test_spilling_trades_disk_for_ram(runs):
 
 
 def test_density_beside_stock_linux(runs):
-    ours, stock = growths = [compared(arm) for arm in report.COMPARED]
+    ours, *stock = growths = [compared(arm) for arm in report.COMPARED]
     runs.make(cells_of(growths))
-    assert all(growth.is_above_noise(runs) for growth in growths)
-    assert min(ours.density(runs)) > 4 * max(stock.density(runs))
+    assert all(growth.is_above_noise(runs) for growth in stock)
+    assert 4 * ours.of(runs, RAM, DISK) < min(growth.of(runs, RAM, DISK) for growth in stock)
 
 
 @pytest.mark.parametrize(("workload", "most"), [("touch", 0.25e9), ("memcached", 0.45e9)])

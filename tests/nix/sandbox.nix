@@ -1,12 +1,21 @@
 # What test_sandbox.py builds.
-{ nixpkgs, ... }@inputs:
+{
+  nixpkgs,
+  build,
+  linux,
+  stockKernel,
+}:
 let
   inherit (builtins.getFlake "path:${nixpkgs}") lib;
-  pkgs = import ./stand-ins/debian.nix (removeAttrs inputs [ "nixpkgs" ] // { inherit lib; });
+  pkgs = import ./stand-ins/debian.nix {
+    inherit lib build;
+    linux = /. + linux;
+    stockKernel = /. + stockKernel;
+  };
 
   # A root that links to this machine's programs cannot boot, so the check takes that of `make`.
   bootable = pkgs.runCommand "zerosim-platform" { } ''
-    install -D -t $out ${inputs.build}/lib/0sim/platform/*
+    install -D -t $out ${build}/lib/0sim/platform/*
   '';
   callPackage = file: if file == ../../hosts/embedded then _: bootable else pkgs.callPackage file;
 in

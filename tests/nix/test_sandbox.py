@@ -31,7 +31,8 @@ def build(stock_kernel, tmp_path_factory):
     options = ["--sandbox", "--no-sandbox-fallback", "--no-link", "--print-out-paths", "--impure"]
     # The hook for remote builds runs Nix again, which the bundled one cannot do.
     options += ["--option", "build-hook", ""]
-    options += ["--sandbox-paths", " ".join(map(str, [*MACHINE, *inputs.values()]))]
+    # Only folders. Nix makes an empty file to mount a file on, and under /usr that is the real one.
+    options += ["--sandbox-paths", " ".join([*MACHINE, str(inputs["build"])])]
     for name, value in (inputs | {"nixpkgs": NIXPKGS}).items():
         options += ["--argstr", name, value]
 

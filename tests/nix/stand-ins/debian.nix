@@ -33,7 +33,8 @@ let
         builder = "/bin/bash";
         args = [
           "-c"
-          (setup + script)
+          # Nix kills a builder that has closed its output, so bash must outlive its last command.
+          (setup + script + "\ntrue")
         ];
       }
     )
@@ -162,7 +163,9 @@ let
         }:
         runCommand pname { } ''
           if [[ -d ${src} ]]; then cp -r --no-preserve=mode ${src}/. .; else tar -xf ${src} --strip-components=1; fi
-          for patch in ${lib.escapeShellArgs patches}; do patch --silent --strip=1 <$patch; done
+          for patch in ${
+            lib.concatMapStringsSep " " (patch: "${patch}") patches
+          }; do patch --silent --strip=1 <$patch; done
           ${postPatch}
           ${buildPhase}
           ${installPhase}

@@ -114,6 +114,8 @@ impl Root {
             }
         }
         for (path, _) in KERNEL_MOUNTS {
+            // A sandbox, such as that of a Nix build, may lack the folder.
+            make_folder(&inside(path))?;
             mount_bind_recursive(path, inside(path))
                 .with_context(|| format!("cannot mount {path}"))?;
         }
