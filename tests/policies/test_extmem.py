@@ -1,6 +1,7 @@
 """The pager, on this machine's own userfaultfd."""
 
 import re
+import subprocess
 
 import pytest
 
@@ -34,6 +35,12 @@ def extmem(launch):
         return done
 
     return extmem
+
+
+@pytest.mark.parametrize("library", ["extmem/lib/libextmem.so", "nvmemul/lib/libnvmemul.so"])
+def test_a_library_for_the_users_programs_needs_no_glibc_after_2_34(lib, library):
+    symbols = subprocess.check_output(["objdump", "-T", lib / "guest" / library], text=True)
+    assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", symbols))) <= 34
 
 
 @pytest.mark.parametrize("policy", ["lru", "sequential", "graph"])

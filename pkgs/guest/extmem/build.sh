@@ -10,8 +10,9 @@ output=$(realpath -m "${1:?usage: build.sh OUTPUT}")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
+# The library is loaded into programs with an older glibc. An inlined atoi() would need 2.38.
 compile() {
-	"${CC:-cc}" -std=gnu2x -D_GNU_SOURCE -O2 -Wall -Wextra -Wno-unused-parameter \
+	"${CC:-cc}" -std=gnu2x -D_GNU_SOURCE -D__NO_INLINE__ -O2 -Wall -Wextra -Wno-unused-parameter \
 		-Wno-missing-field-initializers -fPIC -ftls-model=initial-exec \
 		-fno-semantic-interposition -pthread "$@"
 }
