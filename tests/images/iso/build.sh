@@ -22,12 +22,13 @@ cp -a "$(dirname "$kernel")/lib/modules" "$iso"
 mkdir "$iso/0sim"
 cp -a "$build/lib/0sim/guest" "$iso/0sim"
 
-install -Dm755 /bin/busybox "$work/initrd/bin/sh"
+install -Dm755 -t "$work/initrd/bin" /bin/busybox
+ln -s busybox "$work/initrd/bin/sh"
 install -m755 "$here/init.sh" "$work/initrd/init"
 (cd "$work/initrd" && mkdir dev && find . | cpio --create --format=newc --quiet) >"$iso/boot/initrd"
 
 install -Dm644 /dev/stdin "$iso/boot/grub/grub.cfg" <<END
-linux /boot/bzImage console=ttyS0 quiet tsc=reliable no_timer_check mitigations=off $(
+linux /boot/bzImage console=ttyS0 quiet panic=-1 tsc=reliable no_timer_check mitigations=off $(
 	grep -v '^#' "$top/pkgs/zerosim/tuning/kernel-params" | xargs
 )
 initrd /boot/initrd

@@ -1,6 +1,7 @@
 #!/bin/sh
 # The initramfs of the ISO. It puts a throwaway layer over the root, and becomes systemd.
 set -eu
+/bin/busybox --install -s /bin
 mount -t devtmpfs none /dev
 mkdir /iso /lower /layer /new
 until mount -t iso9660 -o ro /dev/sr0 /iso 2>/dev/null; do sleep 1; done
