@@ -32,17 +32,20 @@
         build:
         lib.makeOverridable (
           {
-            authorizedKeys ? [ ],
+            authorizedKeys ? null,
             modules ? [ ],
           }:
-          build (
-            modules
-            ++ [
-              self.nixosModules.default
-              ./hosts/iso
-              { services.zerosim.authorizedKeys.root = authorizedKeys; }
-            ]
-          )
+          lib.throwIfNot (authorizedKeys == null || lib.any (import ./modules/box/is-key.nix) authorizedKeys)
+            "Nobody could log in to this image, since it was given no whole public SSH key."
+            build
+            (
+              modules
+              ++ [
+                self.nixosModules.default
+                ./hosts/iso
+                { services.zerosim.authorizedKeys.root = lib.defaultTo [ ] authorizedKeys; }
+              ]
+            )
         ) { };
       iso = image (modules: (lib.nixosSystem { inherit modules; }).config.system.build.images.iso);
       images = lib.genAttrs [ "qcow" "qcow-efi" "raw" "raw-efi" "vmware" ] (

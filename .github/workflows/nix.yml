@@ -16,11 +16,21 @@ concurrency:
 # With the variable CACHIX_CACHE and the secret CACHIX_AUTH_TOKEN, each job takes
 # from that binary cache, and one on main pushes all that it has built.
 #
-# The kernel takes hours, so it is built once, in a job of its own.
+# A kernel takes hours, so each is built once, in a job of its own. The tests'
+# machines have a second, with the workarounds for an emulator.
+env:
+  KERNEL: .#kernel-0sim
+  TEST_KERNEL: .#checks.x86_64-linux.boot.nodes.machine.boot.kernelPackages.kernel
+
 jobs:
   kernel:
     runs-on: ubuntu-24.04
     timeout-minutes: 360
+    strategy:
+      matrix:
+        which: [KERNEL, TEST_KERNEL]
+    env:
+      WHICH: ${{ matrix.which }}
     steps:
       - uses: actions/checkout@v7
       - uses: cachix/install-nix-action@v31
@@ -33,7 +43,7 @@ jobs:
 
       - name: Name the kernel
         id: kernel
-        run: echo "path=$(nix eval --raw .#kernel-0sim)" >>"$GITHUB_OUTPUT"
+        run: echo "path=$(nix eval --raw "${!WHICH}")" >>"$GITHUB_OUTPUT"
       - uses: actions/cache@v5
         id: cache
         with:
@@ -45,9 +55,7 @@ jobs:
         if: steps.cache.outputs.cache-hit != 'true'
         run: |
           sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
-          nix copy --print-build-logs --to "file://$RUNNER_TEMP/kernel?compression=zstd" '.#kernel-0sim^*'
-    outputs:
-      path: ${{ steps.kernel.outputs.path }}
+          nix copy --print-build-logs --to "file://$RUNNER_TEMP/kernel?compression=zstd" "${!WHICH}^*"
 
   build:
     name: ${{ matrix.job }}
@@ -70,12 +78,23 @@ jobs:
       - name: Make room
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc /opt/hostedtoolcache
 
+      - name: Name the kernels
+        id: kernels
+        run: |
+          echo "plain=$(nix eval --raw "$KERNEL")" >>"$GITHUB_OUTPUT"
+          echo "test=$(nix eval --raw "$TEST_KERNEL")" >>"$GITHUB_OUTPUT"
       - uses: actions/cache/restore@v5
         with:
           path: ${{ runner.temp }}/kernel
-          key: ${{ needs.kernel.outputs.path }}
+          key: ${{ steps.kernels.outputs.plain }}
           fail-on-cache-miss: true
-      - name: Import the kernel
+      - uses: actions/cache/restore@v5
+        if: matrix.job == 'check'
+        with:
+          path: ${{ runner.temp }}/kernel
+          key: ${{ steps.kernels.outputs.test }}
+          fail-on-cache-miss: true
+      - name: Import the kernels
         run: nix copy --all --no-check-sigs --from "file://$RUNNER_TEMP/kernel"
 
       - if: matrix.job == 'check'

@@ -2,11 +2,13 @@
 # It needs disko's module, which the flake's nixosModules.box brings.
 { config, lib, ... }:
 let
-  isKey =
-    line: builtins.match "([^#].* )?(ssh|ecdsa|sk)-[^ ]+ [A-Za-z0-9+/]{60,}=*( .*)?" line != null;
+  isKey = import ./is-key.nix;
   hasKey =
     { openssh, ... }:
     lib.any isKey openssh.authorizedKeys.keys || openssh.authorizedKeys.keyFiles != [ ];
+  administrators = lib.filterAttrs (
+    name: user: name == "root" || lib.elem "wheel" user.extraGroups
+  ) config.users.users;
 in
 {
   imports = [
@@ -20,8 +22,8 @@ in
 
   assertions = [
     {
-      assertion = config.services.openssh.enable && lib.any hasKey (lib.attrValues config.users.users);
-      message = "Nobody could log in to this box. Put a whole public SSH key in services.zerosim.authorizedKeys.root.";
+      assertion = config.services.openssh.enable && lib.any hasKey (lib.attrValues administrators);
+      message = "Nobody could log in to this box as root, or as a member of wheel. Put a whole public SSH key in services.zerosim.authorizedKeys.root.";
     }
   ];
 }

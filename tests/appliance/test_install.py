@@ -7,7 +7,7 @@ import pytest
 
 from framework.checkout import ROOT
 
-DISK = "/dev/disk/by-id/virtio-system"
+DISK, OTHER = "/dev/disk/by-id/virtio-system", "/dev/disk/by-id/virtio-other"
 FOLDER = "/tmp/installer"
 KEY = 'from="10.*" ssh-ed25519 AAAA a\\b ${c}'
 STAND_INS = {
@@ -68,3 +68,19 @@ def test_the_template_gets_the_disks_lasting_name_and_the_key(node, install, bef
     assert 'box.rootSize = "50G";' in said
     assert '[\n      "from=\\"10.*\\" ssh-ed25519 AAAA a\\\\b \\${c}"\n    ];' in said
     assert "found hardware" in said
+
+
+@pytest.mark.parametrize(
+    ("make", "why"),
+    [
+        (f"vgcreate --quiet wide {DISK} {OTHER}", "shares an LVM group with /dev/vd"),
+        (f"echo name=zerosim-root | sfdisk --label gpt {OTHER}", "0sim is installed on /dev/vd"),
+        (f"vgcreate --quiet own {DISK}; vgcreate --quiet another {OTHER}", None),
+    ],
+)
+def test_no_other_disk_is_at_risk(node, install, make, why):
+    node.succeed(f"{make}; udevadm settle")
+    status, said = install(f"--wipe {DISK}")
+    node.succeed(f"wipefs --all {DISK} {OTHER}; udevadm settle")
+    assert (status, "called" in said) == ((2, False) if why else (0, True)), said
+    assert not why or why in said

@@ -14,6 +14,10 @@ def scrape(node):
     return {name: float(value) for name, value in samples}
 
 
+def has_spare(metrics):
+    return any(name.startswith("zerosim_target_") and "spare" in name for name in metrics)
+
+
 @pytest.fixture(scope="module")
 def metrics(node):
     node.wait_for_target("kept")
@@ -21,8 +25,11 @@ def metrics(node):
     def booted():
         metrics = scrape(node)
         # They are written every few seconds, and an earlier test has just ended this target.
-        is_stale = any("spare" in name for name in metrics)
-        return not is_stale and metrics.get(f"zerosim_target_touched_bytes{KEPT}") and metrics
+        return (
+            not has_spare(metrics)
+            and metrics.get(f"zerosim_target_touched_bytes{KEPT}")
+            and metrics
+        )
 
     return node.wait_for(booted)
 
@@ -64,7 +71,7 @@ def test_a_target_that_is_killed_leaves_the_metrics(node):
     node.wait_for(lambda: scrape(node)["zerosim_targets"] == 2)
     node.succeed("systemctl kill --signal=KILL zerosim-target@spare")
     node.wait_for(lambda: scrape(node)["zerosim_targets"] == 1)
-    assert not [name for name in scrape(node) if "spare" in name]
+    assert not has_spare(scrape(node))
     assert node.succeed("ls -A /run/zerosim/targets | wc -l") == "1"
     node.wait_for(lambda: node.unit("zerosim-target@spare", "ActiveState") == "failed")
     spare = node.targets()["spare"]

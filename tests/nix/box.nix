@@ -27,6 +27,10 @@ in
   "so is one with no SSH server" = equal (isLockedOut (owned {
     services.openssh.enable = false;
   })) true;
+  "and one that nobody could administer" = equal (isLockedOut (template [
+    disk
+    { services.zerosim.authorizedKeys.alice = [ key ]; }
+  ])) true;
   "only a whole key counts" =
     equal
       (map (key: isLockedOut (withKey key)) [

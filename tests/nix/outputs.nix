@@ -82,6 +82,20 @@ lib.mapAttrs' (
         [ ]
       ];
 
+  "an image that should have a key and has none is refused" =
+    equal
+      (map
+        (authorizedKeys: (builtins.tryEval "${packages.iso.override { inherit authorizedKeys; }}").success)
+        [
+          [ ]
+          [ "~/.ssh/id.pub" ]
+        ]
+      )
+      [
+        false
+        false
+      ];
+
   "only an ISO with a key can be found and reached" =
     equal
       (map
