@@ -74,6 +74,7 @@ def test_a_target_that_is_killed_leaves_the_metrics(node):
     assert not has_spare(scrape(node))
     assert node.succeed("ls -A /run/zerosim/targets | wc -l") == "1"
     node.wait_for(lambda: node.unit("zerosim-target@spare", "ActiveState") == "failed")
+    node.wait_for(lambda: node.targets()["spare"]["last_outcome"] != "lost")
     spare = node.targets()["spare"]
     assert (spare["state"], spare["last_outcome"]) == ("failed", "interrupted")
     node.succeed("systemctl reset-failed zerosim-target@spare")

@@ -335,6 +335,7 @@ let
             zerosim-guard = [ "multi-user.target" ];
             zerosim-monitor = [ "multi-user.target" ];
             zerosim-queue = [ "multi-user.target" ];
+            zerosim-recover = [ ];
             zerosim-swap = [ "multi-user.target" ];
             "zerosim-target@" = [ ];
             zerosim-targets = [ "multi-user.target" ];
