@@ -12,7 +12,7 @@ import pytest
 
 from framework.zerosim import SMALL, TERSE, finish, wait_until
 
-RESULT_FILES = {"console.log", "platform.log", "result.json", "stderr", "stdout"}
+RESULT_FILES = {"console.log", "kernel.config", "platform.log", "result.json", "stderr", "stdout"}
 IDLE = ("--", "sh", "-c", "echo up; exec sleep 100000")
 
 
