@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from framework.ports import free_port
 from framework.zerosim import wait_until
 
 SETTINGS = """
@@ -31,11 +32,6 @@ SlurmdParameters=config_overrides
 NodeName={host} NodeAddr=127.0.0.1 CPUs=1
 PartitionName=all Nodes=ALL Default=YES
 """
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class Cluster(contextlib.ExitStack):

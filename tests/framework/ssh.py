@@ -1,18 +1,13 @@
 """A node that is an image as users get it: booted by its firmware, and reached by SSH alone."""
 
 import shlex
-import socket
 import subprocess
 
 from framework.checkout import QEMU
 from framework.embedded import CPU, quoted
 from framework.node import Node
+from framework.ports import free_port
 from framework.zerosim import PATIENCE
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class SshNode(Node):

@@ -1,8 +1,7 @@
 # Tests of nixosModules.box, as the template uses it.
 { lib }:
 let
-  inherit (import ./systems.nix { inherit lib; }) complaints template;
-  equal = expr: expected: { inherit expr expected; };
+  inherit (import ./systems.nix { inherit lib; }) complaints equal template;
 
   disk.services.zerosim.box.disk = lib.mkForce "/dev/disk/by-id/virtio-system";
   owned =

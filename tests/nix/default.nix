@@ -4,6 +4,7 @@
 let
   inherit (import ./systems.nix { inherit lib; })
     complaints
+    equal
     evaluate
     force
     nodes
@@ -76,7 +77,6 @@ let
   newParams =
     options: lib.subtractLists defaults.boot.kernelParams (withOptions options).boot.kernelParams;
 
-  equal = expr: expected: { inherit expr expected; };
   holds = expr: equal expr true;
   each =
     prefix: cases: check:

@@ -2,7 +2,12 @@
 { lib }:
 let
   additions = import ./stand-ins/additions.nix { inherit lib; };
-  inherit (import ./systems.nix { inherit lib; }) evaluate force pkgs;
+  inherit (import ./systems.nix { inherit lib; })
+    equal
+    evaluate
+    force
+    pkgs
+    ;
   system = "x86_64-linux";
 
   # An image or a system, as a package that depends on all of its configuration.
@@ -45,7 +50,6 @@ let
     nixpkgs.lib.nixosSystem = { modules }: nixosSystem { modules = modules ++ [ ../nixos/owner.nix ]; };
   };
 
-  equal = expr: expected: { inherit expr expected; };
   keysOf = image: image.config.users.users.root.openssh.authorizedKeys.keys;
 
   packages =

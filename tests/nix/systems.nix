@@ -84,6 +84,9 @@ in
     tests
     ;
 
+  # A case for lib.runTests.
+  equal = expr: expected: { inherit expr expected; };
+
   complaints = config: map (a: a.message) (lib.filter (a: !a.assertion) config.assertions);
 
   # Every value, down to the paths of the packages. What is left out is modules, not values.
