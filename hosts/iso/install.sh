@@ -38,21 +38,6 @@ lasting_name() {
 	return 1
 }
 
-# Prints the other devices of each LVM group that has a part on this disk.
-lvm_elsewhere() {
-	local own volumes groups
-	own=$(lsblk --noheadings --raw --output PATH "$1")
-	volumes=$(pvs --noheadings --separator ' ' --options vg_uuid,pv_name | sed -n 's/^ *\([^ ]\+ [^ ]\)/\1/p') || return
-	groups=$(grep -wF "$own" <<<"$volumes" | cut -d' ' -f1) || return 0
-	grep -F "$groups" <<<"$volumes" | cut -d' ' -f2 | grep -vxF "$own" || true
-}
-
-# Prints the other disks that have the partitions of an appliance.
-installed_elsewhere() {
-	lsblk --noheadings --raw --paths --output PKNAME,PARTLABEL | sed -n 's/ zerosim-.*//p' |
-		sort -u | grep -vxF "$(realpath "$1")" || true
-}
-
 # Turns each line into a string of Nix.
 quote() { sed 's/[\\"$]/\\&/g; s/.*/"&"/'; }
 
@@ -94,18 +79,11 @@ if [[ -z $given ]]; then
 fi
 
 ((EUID == 0)) || refuse "it needs root, so run it with sudo"
-[[ -b $given && $(lsblk --noheadings --nodeps --output TYPE "$given") == disk ]] ||
-	refuse "$given is not a whole disk"
-uses=$(lsblk --noheadings --raw --output MOUNTPOINT "$given" | xargs)
+uses=$(lsblk --noheadings --raw --output MOUNTPOINT "$given" 2>/dev/null | xargs) || true
 [[ -z $uses ]] || refuse "$given is in use, as $uses"
+bash "$source/modules/box/check-disk.sh" "$given" "$least_gib"
 gib=$(($(lsblk --noheadings --nodeps --bytes --output SIZE "$given") >> 30))
-((gib >= least_gib)) || refuse "$given has ${gib}G, and an appliance needs ${least_gib}G"
 disk=$(lasting_name "$given") || refuse "$given has no name under /dev/disk/by-id or by-path"
-# disko removes such a group whole, and finds partitions by their labels.
-others=$(lvm_elsewhere "$given") || refuse "cannot tell what LVM has on $given"
-[[ -z $others ]] || refuse "$given shares an LVM group with ${others//$'\n'/ }, whose data would be lost too"
-others=$(installed_elsewhere "$given")
-[[ -z $others ]] || refuse "0sim is installed on ${others//$'\n'/ }; take that out or wipe it first"
 [[ -r $keys ]] || refuse "cannot read $keys; give --key a file with your public SSH key"
 ! grep -q 'PRIVATE KEY' "$keys" || refuse "$keys is a private key; give the file that ends in .pub"
 key_lines=$(sed -E 's/^\xef\xbb\xbf//; s/^\s+|\s+$//g; /^(#|$)/d' "$keys")

@@ -13,6 +13,7 @@ in
 {
   imports = [
     ../.
+    ./check-disk.nix
     ./disk.nix
     ./headless.nix
     ./options.nix

@@ -3,21 +3,26 @@
 let
   cfg = config.services.zerosim;
   swap = "/dev/disk/by-partlabel/zerosim-swap";
+
+  # disko's wipe misses what lies where the new partitions will start, and it
+  # formats no partition that seems to hold something.
+  filesystem =
+    settings:
+    settings
+    // {
+      type = "filesystem";
+      preCreateHook = ''
+        if "$was_blank"; then wipefs --all "$device"; fi
+      '';
+    };
 in
 {
   disko.devices.disk.zerosim = {
     type = "disk";
     device = cfg.box.disk;
-
-    # disko finds partitions by their labels, and so might install on another disk that has ours.
     preCreateHook = ''
-      if lsblk --noheadings --raw --output PKNAME,PARTLABEL |
-        grep -v "^$(lsblk --noheadings --nodeps --output KNAME "$device") " | grep ' zerosim-'; then
-        echo "Another disk has the partitions above. Take it out or wipe it, and install again." >&2
-        exit 1
-      fi
+      if blkid "$device"; then was_blank=false; else was_blank=true; fi
     '';
-
     content = {
       type = "gpt";
       partitions = {
@@ -30,8 +35,7 @@ in
           label = "zerosim-boot";
           size = "1G";
           type = "EF00";
-          content = {
-            type = "filesystem";
+          content = filesystem {
             format = "vfat";
             mountpoint = "/boot";
             mountOptions = [ "umask=0077" ];
@@ -40,8 +44,7 @@ in
         root = {
           label = "zerosim-root";
           size = cfg.box.rootSize;
-          content = {
-            type = "filesystem";
+          content = filesystem {
             format = "ext4";
             mountpoint = "/";
           };

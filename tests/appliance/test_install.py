@@ -10,6 +10,7 @@ from framework.checkout import ROOT
 DISK, OTHER = "/dev/disk/by-id/virtio-system", "/dev/disk/by-id/virtio-other"
 FOLDER = "/tmp/installer"
 KEY = 'from="10.*" ssh-ed25519 AAAA a\\b ${c}'
+BTRFS = "mkfs.btrfs --quiet --mixed --nodiscard"
 STAND_INS = {
     "nix": '[ -z "$OFFLINE" ] || exit 1\n'
     "case $* in *toplevel) echo /system ;; *diskoScript) command -v disko ;; esac",
@@ -23,12 +24,13 @@ STAND_INS = {
 def install(node):
     files = {name: f"#!/bin/sh\n{text}\n" for name, text in STAND_INS.items()}
     files["install.sh"] = (ROOT / "hosts/iso/install.sh").read_text()
+    files["check-disk.sh"] = (ROOT / "modules/box/check-disk.sh").read_text()
     files["key.pub"] = f"\ufeff# As Notepad saves it\r\n\r\n {KEY} \r\n"
     files["key"] = "-----BEGIN OPENSSH PRIVATE KEY-----\n"
-    node.succeed(f"mkdir -p {FOLDER} /etc/0sim/source/examples/box")
+    node.succeed(f"mkdir -p {FOLDER} /etc/0sim/source/{{examples,modules}}/box")
     for name, text in files.items():
         node.succeed(f"base64 -d <<<{base64.b64encode(text.encode()).decode()} >{FOLDER}/{name}")
-    node.succeed(f"chmod +x {FOLDER}/*")
+    node.succeed(f"chmod +x {FOLDER}/*; mv {FOLDER}/check-disk.sh /etc/0sim/source/modules/box")
 
     def install(args, before=""):
         command = f"{before} unshare --mount bash install.sh --key key.pub {args}"
@@ -45,7 +47,7 @@ def install(node):
         ("OFFLINE=1", f"--wipe {DISK}", "could not be built"),
         ("", "--wipe /dev/disk/by-id/virtio-swap", "is in use, as [SWAP]"),
         ("", "--wipe /dev/disk/by-id/virtio-foreign", "an appliance needs 40G"),
-        ("", "--wipe /dev/null", "is not a whole disk"),
+        ("", "--wipe /dev/null", "there is no disk /dev/null"),
         ("", f"--wipe {DISK} {DISK}", "it takes one disk"),
         ("", f"--wipe {DISK} --key", "--key needs a file"),
         ("", f"--wipe {DISK} --key absent", "cannot read absent"),
@@ -74,6 +76,9 @@ def test_the_template_gets_the_disks_lasting_name_and_the_key(node, install, bef
     ("make", "why"),
     [
         (f"vgcreate --quiet wide {DISK} {OTHER}", "shares an LVM group with /dev/vd"),
+        (f"{BTRFS} {DISK} {OTHER}", "shares a RAID array or a pool with /dev/vd"),
+        (f"{BTRFS} {DISK}; {BTRFS} {OTHER}", None),
+        (f"echo name=zerosim-root | sfdisk --label gpt {DISK}", None),
         (f"echo name=zerosim-root | sfdisk --label gpt {OTHER}", "0sim is installed on /dev/vd"),
         (f"vgcreate --quiet own {DISK}; vgcreate --quiet another {OTHER}", None),
     ],
@@ -84,3 +89,10 @@ def test_no_other_disk_is_at_risk(node, install, make, why):
     node.succeed(f"wipefs --all {DISK} {OTHER}; udevadm settle")
     assert (status, "called" in said) == ((2, False) if why else (0, True)), said
     assert not why or why in said
+
+
+def test_a_partition_is_no_disk(node, install):
+    node.succeed(f"echo , | sfdisk --label gpt {DISK}; udevadm settle")
+    status, said = install(f"--wipe {DISK}-part1")
+    node.succeed(f"wipefs --all {DISK}; udevadm settle")
+    assert (status, "is not a whole disk" in said, "called" in said) == (2, True, False), said

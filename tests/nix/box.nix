@@ -60,6 +60,23 @@ in
         false
       ];
 
+  "every script that writes to the disk checks it first, for the size of the root" =
+    let
+      scripts = rootSize: (owned { services.zerosim.box = { inherit rootSize; }; }).system.build;
+      checked =
+        name: script:
+        lib.match ".*-check-disk.sh /dev/disk/by-id/[^ ]+ ([0-9]+) &&\n *exec [^ ]+-${name} .*" script.given.text;
+    in
+    equal
+      (map (size: lib.unique (lib.mapAttrsToList checked (scripts size))) [
+        "64G"
+        "2T"
+      ])
+      [
+        [ [ "67" ] ]
+        [ [ "2051" ] ]
+      ];
+
   "a box wipes its own partition for swap" = equal (swapOf { }) {
     disk = "/dev/disk/by-partlabel/${
       (owned { }).disko.devices.disk.zerosim.content.partitions.swap.label

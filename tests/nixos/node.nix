@@ -77,6 +77,7 @@ in
 
   # LVM and util-linux are on every appliance.
   environment.systemPackages = [
+    pkgs.btrfs-progs
     pkgs.curl
     pkgs.e2fsprogs
     pkgs.prometheus.cli

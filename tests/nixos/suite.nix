@@ -4,6 +4,7 @@ lib.fileset.toSource {
   root = ../..;
   fileset = lib.fileset.unions [
     ../../hosts/iso/install.sh
+    ../../modules/box/check-disk.sh
     ../../pyproject.toml
     ../../tests
   ];

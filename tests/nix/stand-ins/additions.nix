@@ -40,25 +40,35 @@ in
     testScript = required types.str;
   };
 
-  disko.options.disko.devices.disk = required (
-    types.attrsOf (record {
-      type = required (types.enum [ "disk" ]);
-      device = required types.path;
-      preCreateHook = option types.lines "";
-      content.type = required (types.enum [ "gpt" ]);
-      content.partitions = required (
-        types.attrsOf (record {
-          size = required (types.strMatching "100%|[0-9]+[KMGTP]");
-          type = option (types.strMatching "[0-9A-F]{4}") "8300";
-          label = option (types.nullOr types.str) null;
-          content = option (types.nullOr (record {
-            type = required (types.enum [ "filesystem" ]);
-            format = required types.str;
-            mountpoint = required types.path;
-            mountOptions = option (types.listOf types.str) [ ];
-          })) null;
-        })
-      );
-    })
-  );
+  disko = { pkgs, ... }: {
+    config.system.build = lib.genAttrs [
+      "diskoScript"
+      "diskoScriptNoDeps"
+      "formatScript"
+      "formatScriptNoDeps"
+    ] (name: pkgs.writeText name "");
+
+    options.disko.devices.disk = required (
+      types.attrsOf (record {
+        type = required (types.enum [ "disk" ]);
+        device = required types.path;
+        preCreateHook = option types.lines "";
+        content.type = required (types.enum [ "gpt" ]);
+        content.partitions = required (
+          types.attrsOf (record {
+            size = required (types.strMatching "100%|[0-9]+[KMGTP]");
+            type = option (types.strMatching "[0-9A-F]{4}") "8300";
+            label = option (types.nullOr types.str) null;
+            content = option (types.nullOr (record {
+              type = required (types.enum [ "filesystem" ]);
+              format = required types.str;
+              preCreateHook = option types.lines "";
+              mountpoint = required types.path;
+              mountOptions = option (types.listOf types.str) [ ];
+            })) null;
+          })
+        );
+      })
+    );
+  };
 }

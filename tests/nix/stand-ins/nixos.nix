@@ -161,6 +161,9 @@ in
     });
 
     system = {
+      build = option (types.submodule {
+        freeformType = types.lazyAttrsOf (types.uniq types.unspecified);
+      }) { };
       checks = list types.package;
       nixos.release = option types.str lib.trivial.release;
       nixos.variant_id = optional (types.strMatching "[a-z0-9._-]+");

@@ -37,6 +37,7 @@ let
     "actionlint"
     "bashInteractive"
     "bison"
+    "btrfs-progs"
     "cargo"
     "clang"
     "clippy"
@@ -49,6 +50,8 @@ let
     "flex"
     "gdb"
     "git"
+    "gnugrep"
+    "gnused"
     "iproute2"
     "kmod"
     "lvm2"
@@ -93,6 +96,7 @@ let
       inherit mkDerivation;
       hostPlatform = { inherit system; };
     };
+    writeShellScript = pkgs.writeText;
     writeShellScriptBin = pkgs.writeText;
     writeText = name: text: package name { inherit text; };
 
