@@ -47,7 +47,6 @@ def test_data_several_times_the_platform_comes_back_intact(zerosim, times, platf
     )
     assert min(zeros, singles, strides, random) > size / 32
 
-    print(result["memory"])
     # Each pattern went out by its own path, and came back by it.
     platform, memory = result["platform"], result["memory"]
     assert (platform["zswap_pool"], platform["zswap_compressor"]) == ("ztier", "stride")

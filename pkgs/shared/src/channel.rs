@@ -7,11 +7,13 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::marker::PhantomData;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::sync::lock;
 
 /// Above the most that Linux allows for a command's arguments and environment, 6 MiB.
 const MAX_FRAME: usize = 8 << 20;
@@ -55,7 +57,7 @@ impl<T: Serialize> Sender<T> {
 
     /// Waits until no message is being sent, and keeps all clones from sending one.
     pub fn hold(&self) -> Held<'_, T> {
-        Held(self.stream.lock().unwrap_or_else(PoisonError::into_inner), PhantomData)
+        Held(lock(&self.stream), PhantomData)
     }
 
     /// Sends a frame that another `Sender` has made.

@@ -14,5 +14,6 @@ pub mod scheduling;
 pub mod settings;
 pub mod size;
 pub mod suggest;
+pub mod sync;
 pub mod tsc;
 pub mod workload;

@@ -2,10 +2,11 @@
 
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use zerosim_shared::agent::{FromAgent, RESULT_DIR};
 use zerosim_shared::channel::Sender;
+use zerosim_shared::sync::lock;
 
 use crate::keep::Keeper;
 use crate::root::Root;
@@ -28,7 +29,7 @@ impl Ending {
     /// Stops the measurement, and brings the target's files to the user's machine. A second call
     /// only waits for the first.
     pub fn finish(&self) -> io::Result<()> {
-        let mut is_done = self.is_done.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut is_done = lock(&self.is_done);
         if std::mem::replace(&mut is_done, true) {
             return Ok(());
         }

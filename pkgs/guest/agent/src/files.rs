@@ -9,7 +9,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::SystemTime;
 
@@ -18,6 +18,7 @@ use rustix::io::Errno;
 use rustix::mount::MountFlags;
 use zerosim_shared::channel::{self, PREFIX};
 use zerosim_shared::files::{Change, Header, MACHINE, MAX_MESSAGE, PORT, unpack};
+use zerosim_shared::sync::lock;
 
 use crate::boot::mount;
 
@@ -42,7 +43,7 @@ impl Files {
 
     /// Waits until no request is on its way, and keeps it so.
     pub fn hold(&self) -> MutexGuard<'_, File> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn mount(&self, tree: u8, path: &Path) -> Result<Mounted> {
@@ -80,7 +81,7 @@ fn relay(tree: u8, mut kernel: &File, port: &Mutex<File>) -> io::Result<()> {
         let request = &mut frame[..START + length];
         channel::seal(request)?;
 
-        let mut port = port.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut port = lock(port);
         write_patiently(&mut port, request)?;
         let mut length = [0; PREFIX];
         port.read_exact(&mut length)?;

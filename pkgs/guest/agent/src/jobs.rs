@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpStream};
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 
 use rustix::io::Errno;
@@ -16,6 +16,7 @@ use rustix::process::{
 };
 use zerosim_shared::agent::{Exit, FromAgent, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToJob};
 use zerosim_shared::channel::Sender;
+use zerosim_shared::sync::lock;
 
 use crate::command;
 use crate::output::Output;
@@ -85,7 +86,7 @@ impl Jobs {
     }
 
     fn lock(&self) -> MutexGuard<'_, Table> {
-        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.table)
     }
 
     /// An earlier main job that still runs is left to itself, but for its output.

@@ -4,13 +4,14 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use zerosim_shared::agent::FromAgent;
 use zerosim_shared::channel::{CHUNK, Sender};
+use zerosim_shared::sync::lock;
 
 /// The pause before each batch is read. The reader runs in the target, so it must not be kept busy
 /// by a kernel that logs all the time.
@@ -47,7 +48,7 @@ impl KernelLog {
     }
 
     pub fn catch_up(&self) -> io::Result<()> {
-        let mut records = self.records.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut records = lock(&self.records);
         let (mut buffer, mut lines) = ([0; MAX_RECORD], String::new());
         for _ in 0..MAX_BATCH {
             match records.read(&mut buffer) {

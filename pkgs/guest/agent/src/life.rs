@@ -12,6 +12,7 @@ use anyhow::Result;
 use rustix::fs::Mode;
 use zerosim_shared::agent::{Exit, FromAgent, FromJob, Job, MAIN_JOB, Setup, ToAgent};
 use zerosim_shared::channel::{self, Sender};
+use zerosim_shared::sync::lock;
 
 use crate::ending::Ending;
 use crate::freeze::Freezer;
@@ -46,10 +47,6 @@ struct Shared {
     news: Mutex<News>,
     changed: Condvar,
     ending: Mutex<Option<Arc<Ending>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Shared {

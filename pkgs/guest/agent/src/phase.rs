@@ -5,12 +5,13 @@ use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::{Context, Result};
 use zerosim_shared::agent::{FromAgent, PHASE_SOCKET, Stage};
 use zerosim_shared::channel::Sender;
+use zerosim_shared::sync::lock;
 
 #[derive(Clone)]
 pub struct Phases {
@@ -60,7 +61,7 @@ impl Phases {
     }
 
     fn update(&self, change: impl Fn(&mut State)) -> io::Result<()> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         change(&mut state);
         self.platform.send(&FromAgent::Stage(match *state {
             State { is_running: false, .. } => Stage::Over,

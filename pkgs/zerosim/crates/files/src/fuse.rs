@@ -18,7 +18,7 @@ use libc::{stat64, statvfs64};
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use zerosim_shared::files::MAX_TRANSFER;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::attributes::Owner;
 use crate::nodes::Id;

@@ -29,7 +29,7 @@ use fuse_backend_rs::api::server::Server as Protocol;
 use fuse_backend_rs::transport::{FuseBuf, FuseDevWriter, Reader};
 use rustix::fs::{MemfdFlags, memfd_create};
 use zerosim_shared::files::{Change, Header, MAX_MESSAGE};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 pub use self::attributes::Owner;
 use self::attributes::Presenter;

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use rustix::fs::{FileType, OFlags, Stat, fcntl_getfl, fstat};
 use serde::{Deserialize, Serialize};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::attributes::Owner;
 use crate::nodes::{Id, Inode, Key, Name, Node, Place, ROOT, kind};

@@ -14,7 +14,7 @@ use libc::stat64;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, SeekFrom, Stat};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::attributes::Presenter;
 use crate::nodes::{Id, Inode, Key, Name, Node, Nodes, Place, ROOT, kind};

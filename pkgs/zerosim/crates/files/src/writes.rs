@@ -11,7 +11,7 @@ use fuse_backend_rs::api::filesystem::{Entry, SetattrValid};
 use libc::stat64;
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Stat, Timespec};
 use rustix::io::{Errno, ReadWriteFlags, pwritev2};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::attributes::Owner;
 use crate::nodes::{Id, Inode, Key, Place, kind, open_entry};

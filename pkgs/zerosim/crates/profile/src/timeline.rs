@@ -53,16 +53,17 @@ impl Timeline {
 
     fn number(&mut self, frames: &[&str]) -> usize {
         let phase = [frames[0], TOO_MANY];
-        let innermost = frames.len().saturating_sub(2);
-        let kernel = frames[..innermost].iter().filter(|frame| **frame == KERNEL);
-        let cut =
-            phase.iter().chain(kernel).chain(&frames[innermost..]).copied().collect::<Vec<_>>();
-        let has_room = |quarters: usize| {
-            self.stacks.len() < MAX_STACKS / 4 * quarters && self.text < MAX_TEXT / 4 * quarters
+        let cut = || {
+            let (outer, innermost) = frames.split_at(frames.len().saturating_sub(2));
+            let kernel = outer.iter().filter(|frame| **frame == KERNEL);
+            Vec::from_iter(phase.iter().chain(kernel).chain(innermost).copied())
         };
-        let fitting = [(frames, 4), (&cut, 5)].into_iter().find_map(|(frames, quarters)| {
-            Some(frames.join(";")).filter(|text| has_room(quarters) || self.stacks.contains(text))
-        });
+        let if_fitting = |frames: &[&str], quarters: usize| {
+            let has_room = self.stacks.len() < MAX_STACKS / 4 * quarters
+                && self.text < MAX_TEXT / 4 * quarters;
+            Some(frames.join(";")).filter(|text| has_room || self.stacks.contains(text))
+        };
+        let fitting = if_fitting(frames, 4).or_else(|| if_fitting(&cut(), 5));
         let text = fitting.unwrap_or_else(|| phase.join(";"));
         let length = text.len();
         let (number, is_new) = self.stacks.insert_full(text);

@@ -11,7 +11,6 @@ pub mod qemu;
 pub mod qmp;
 pub mod shutdown;
 pub mod status;
-pub mod sync;
 pub mod terminal;
 pub mod toml_file;
 pub mod tool;

@@ -14,7 +14,7 @@ use anyhow::Result;
 use zerosim_model::clock::Reading;
 use zerosim_model::settings::{Idle, Target};
 use zerosim_shared::agent::Stage;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use self::device::{Credit, Reads, VirtualClock};
 use self::steal::Ticks;

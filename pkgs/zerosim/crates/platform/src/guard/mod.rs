@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 use zerosim_model::budget::{Budget, Gauge, Holdings, Level, Standing};
 use zerosim_shared::procfs::Counters;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::{appliance, wire};
 
 use self::cgroup::{Cgroup, Tree};

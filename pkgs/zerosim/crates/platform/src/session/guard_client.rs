@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use zerosim_model::budget::Standing;
 use zerosim_model::protocol::Space;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::wire;
 
 use crate::guard::{Report, SOCKET};

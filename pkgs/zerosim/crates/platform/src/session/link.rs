@@ -9,7 +9,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 
 use zerosim_model::protocol::{Asker, Event, MAX_BACKLOG};
 use zerosim_shared::channel::{PREFIX, Sender};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::clock::TargetClock;
 

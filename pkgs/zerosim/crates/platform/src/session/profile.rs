@@ -8,7 +8,7 @@ use std::time::Duration;
 use zerosim_model::profile::{Phase, Report};
 use zerosim_model::protocol::Event;
 use zerosim_shared::channel::Sender;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use crate::clock::TargetClock;
 use crate::clock::device::SAMPLE_QUEUE;

@@ -12,7 +12,7 @@ use zerosim_model::profile::{FLAME_GRAPH, FunctionRecord, ProfileRecord};
 use zerosim_model::result::Record;
 use zerosim_model::units::Unit;
 use zerosim_shared::size::Size;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::terminal::in_background;
 
 use crate::result_dir::ResultDir;

@@ -19,7 +19,7 @@ use zerosim_model::protocol::{Asker, Control, DiskRequest, MAX_DISK_TRANSFER, Sp
 use zerosim_platform::budget;
 use zerosim_shared::channel::Sender;
 use zerosim_shared::files::{Change, RESULT, pack};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 
 use super::restore::Restore;
 use crate::checkpoint::{Draft, Index};

@@ -15,8 +15,8 @@ use anyhow::{Context, Result};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde_json::{Value, json};
 use zerosim_model::checkpoint::Hardware;
+use zerosim_shared::sync::lock;
 use zerosim_sys::qmp::Qmp;
-use zerosim_sys::sync::lock;
 
 use self::ram::Ram;
 

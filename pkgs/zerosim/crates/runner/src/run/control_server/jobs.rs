@@ -10,7 +10,7 @@ use std::{io, thread};
 use zerosim_model::protocol::Control;
 use zerosim_shared::agent::{Exit, FromJob, JOB_WINDOW, Job, JobId, MAIN_JOB, ToAgent, ToJob};
 use zerosim_shared::channel::{self, Sender};
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::{status, wire};
 
 use super::{ControlServer, MAX_COMMANDS, PAUSED, State, decline};

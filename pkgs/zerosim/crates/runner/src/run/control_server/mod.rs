@@ -17,7 +17,7 @@ use zerosim_model::checkpoint::Part;
 use zerosim_model::protocol::Control;
 use zerosim_shared::agent::{FromJob, Job, JobId};
 use zerosim_shared::channel::Sender;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::wire;
 
 use self::save::{Occasion, Savable};

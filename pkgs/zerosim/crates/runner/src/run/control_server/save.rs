@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use zerosim_model::checkpoint::{Hardware, Part};
 use zerosim_model::protocol::Control;
 use zerosim_shared::channel::Sender;
-use zerosim_sys::sync::lock;
+use zerosim_shared::sync::lock;
 use zerosim_sys::wire;
 
 use super::{ControlServer, PAUSED, State, decline};
