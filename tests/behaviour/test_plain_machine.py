@@ -88,3 +88,8 @@ def test_the_command_can_run_as_the_user(as_nobody):
     """
     user = str(NOBODY)
     assert as_nobody(script, "--user") == [".git", user, f"{user} 4242", user, user]
+
+
+def test_the_user_can_use_the_scratch_disk(as_nobody):
+    script = "echo mine >/dev/vda; head -1 /dev/vda"
+    assert as_nobody(script, "--user", "--scratch-disk", "1M") == ["mine"]

@@ -52,6 +52,7 @@ WORKLOADS = {
 STEPS = {
     **{name: f"0sim-workload {spec}" for name, spec in WORKLOADS.items()},
     "lock": "0sim-workload lock:size=2M,inside=100,outside=100,turns=10",
+    "short": "0sim-workload memcached:size=56M",
     "mappings": "with_spare_mappings 3 stop",
     "hog": "0sim-workload hog:size=32M,pin=on,loop=1ms,hold=1s",
     "outside": """mv /run/0sim/phase{,-hidden}; 0sim-workload churn:compaction=on
@@ -203,9 +204,19 @@ def test_memcached_runs_out_of_mappings_where_the_formula_says(steps):
     check_mappings(steps["mappings"])
 
 
+def test_a_short_last_step_is_timed_but_is_no_latency(steps):
+    step = steps["short"]
+    whole, short = step.column("memcached", "latency_ns")
+    assert short < whole / 2
+    assert step.metrics["latency_ns_min"] == pytest.approx(whole, rel=0.001)
+    assert step.metrics["elapsed_ns"] == pytest.approx(whole + short, abs=2)
+
+
 def test_chains_are_followed_step_by_step(steps):
     # A step along 8 chains is at least 8 instructions, and a turn has 200 steps.
     assert 8 <= steps["memlat"].metrics["latency_ns_p50"] < 100
+    step_ns = sum(steps["memlat"].column("memlat", "latency_ns"))
+    assert steps["memlat"].metrics["elapsed_ns"] == pytest.approx(10_000 * step_ns, rel=0.125)
     assert steps["lock"].metrics["elapsed_ns"] > 200 * steps["lock"].metrics["turns"] == 4000
     assert steps["stream"].column("stream", "read_bytes") == [2 * MIB] * 10
 

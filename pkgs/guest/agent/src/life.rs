@@ -128,6 +128,8 @@ impl Life {
             news = shared.wait(news, |news| news.start.is_some());
             (setup, job) = news.start.take().unwrap_or((setup, job));
             shared.changed.notify_all();
+            // The new run may end before the next pulse is due.
+            usage.pulse(false)?;
         }
     }
 }

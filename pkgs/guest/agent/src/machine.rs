@@ -2,14 +2,14 @@
 //! files in `/etc` that cannot be the user's own.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use rustix::mount::mount_bind;
 use rustix::system::uname;
-use zerosim_shared::agent::{GUEST_DIR, Job, Setup};
+use zerosim_shared::agent::{GUEST_DIR, Job, Setup, User};
 
 use crate::root::is_throwaway;
 
@@ -25,12 +25,22 @@ pub fn prepare(setup: &Setup, job: &Job) -> Result<()> {
         if setup.is_unprivileged { lock_passwords() } else { Ok(()) },
         if setup.modules_dir.is_some() { load_modules_on_demand() } else { Ok(()) },
         make_temporary_folder(job),
+        job.user.as_ref().map_or(Ok(()), hand_over),
     ];
     for error in steps.into_iter().filter_map(Result::err) {
         eprintln!("The target differs from a plain machine: {error:#}");
     }
     for device in PUBLIC_DEVICES {
         let _ = fs::set_permissions(device, Permissions::from_mode(0o666));
+    }
+    Ok(())
+}
+
+/// Lets a command that is not root use the scratch disk and huge pages, if the target has them.
+fn hand_over(user: &User) -> Result<()> {
+    for path in ["/dev/vda", "/dev/hugepages"].map(Path::new).iter().filter(|path| path.exists()) {
+        chown(path, Some(user.uid), Some(user.gid))
+            .with_context(|| format!("cannot give you {}", path.display()))?;
     }
     Ok(())
 }

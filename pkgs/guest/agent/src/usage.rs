@@ -55,14 +55,17 @@ impl Usage {
         self.platform.send(&FromAgent::Pulse { used_bytes, idle: false })
     }
 
+    pub fn pulse(&self, idle: bool) -> io::Result<()> {
+        // A target that is short of memory may fail to read this. It is not hung for that.
+        let free = Counters::meminfo().map_or(self.total, |meminfo| meminfo.get("MemFree"));
+        self.platform.send(&FromAgent::Pulse { used_bytes: self.total.saturating_sub(free), idle })
+    }
+
     fn beat(&self, skips_idle: bool) -> io::Result<()> {
         let cpus = thread::available_parallelism()?.get() as f64;
         let (mut then, mut idle) = ((Instant::now(), idle_seconds()), false);
         loop {
-            // A target that is short of memory may fail to read this. It is not hung for that.
-            let free = Counters::meminfo().map_or(self.total, |meminfo| meminfo.get("MemFree"));
-            let used_bytes = self.total.saturating_sub(free);
-            self.platform.send(&FromAgent::Pulse { used_bytes, idle })?;
+            self.pulse(idle)?;
             thread::sleep(if idle && skips_idle { SKIPPING_INTERVAL } else { INTERVAL });
             let now = (Instant::now(), idle_seconds());
             idle = now.1 - then.1 > (now.0 - then.0).as_secs_f64() * (cpus - IDLE_SHARE);

@@ -45,7 +45,11 @@ pub fn memlat(size: Option<Size>, chains: u32, samples: u32) -> Result<()> {
     let mut latencies = Latencies::create("memlat", "steps")?;
     for _ in 0..samples {
         let cycles = timed(|| chains.follow(STEPS_PER_SAMPLE));
-        latencies.record(format_args!("{STEPS_PER_SAMPLE}"), cycles / STEPS_PER_SAMPLE as u64)?;
+        latencies.record_mean(
+            format_args!("{STEPS_PER_SAMPLE}"),
+            cycles,
+            STEPS_PER_SAMPLE as u64,
+        )?;
     }
     latencies.finish()
 }

@@ -99,9 +99,18 @@ impl Latencies {
 
     /// Records an operation that has just ended, and that took `cycles`.
     pub fn record(&mut self, fields: Arguments, cycles: u64) -> Result<()> {
-        let latency = self.rate.ns(cycles);
-        self.cycles += cycles;
+        self.record_mean(fields, cycles, 1)
+    }
+
+    /// Records one sample for `count` operations that took `cycles` in all.
+    pub fn record_mean(&mut self, fields: Arguments, cycles: u64, count: u64) -> Result<()> {
+        let latency = self.rate.ns(cycles) / count;
         self.histogram.saturating_record(latency);
+        self.add_row(fields, cycles, latency)
+    }
+
+    fn add_row(&mut self, fields: Arguments, cycles: u64, latency: u64) -> Result<()> {
+        self.cycles += cycles;
         self.samples.add(format_args!("{fields},{latency}"), clock::now_ns())
     }
 
@@ -118,17 +127,25 @@ impl Latencies {
 pub struct Steps {
     latencies: Latencies,
     filled_bytes: usize,
+    step_bytes: usize,
 }
 
 impl Steps {
     pub fn create(name: &str) -> Result<Self> {
-        Ok(Self { latencies: Latencies::create(name, "filled_bytes,elapsed_ns")?, filled_bytes: 0 })
+        let latencies = Latencies::create(name, "filled_bytes,elapsed_ns")?;
+        Ok(Self { latencies, filled_bytes: 0, step_bytes: 0 })
     }
 
+    /// A last step that is short would pass for a quick one, so it is left out of the percentiles.
     pub fn record(&mut self, bytes: usize, cycles: u64) -> Result<()> {
         self.filled_bytes += bytes;
+        self.step_bytes = self.step_bytes.max(bytes);
+        let latency = self.latencies.rate.ns(cycles);
+        if bytes == self.step_bytes {
+            self.latencies.histogram.saturating_record(latency);
+        }
         let elapsed = self.latencies.rate.ns(self.latencies.cycles + cycles);
-        self.latencies.record(format_args!("{},{elapsed}", self.filled_bytes), cycles)
+        self.latencies.add_row(format_args!("{},{elapsed}", self.filled_bytes), cycles, latency)
     }
 
     pub fn finish(self) -> Result<()> {
