@@ -15,6 +15,10 @@ tools := $(ZEROSIM_CACHE)/tools/bin
 pytest := "$(tools)/pytest" $(PYTEST_ARGS)
 parallel := --numprocesses=logical --maxprocesses=4
 share := $(DESTDIR)$(PREFIX)/share
+# With all that its pages refer to, at the same paths.
+manual := README.md CHANGELOG.md LICENSES/* docs/* examples/*.nix examples/box/*.nix \
+	examples/*/*.toml examples/policies/*.csv examples/studies/*.sh pkgs/guest/cbmm/prezero.patch \
+	pkgs/zerosim/data/* pkgs/zerosim/monitoring/* $(shell find pkgs/kernel-0sim/src -name '*.rst')
 manuals := "$(share)"/man/man1/0sim.1 "$(share)"/man/man1/0sim-*.1 \
 	"$(share)"/bash-completion/completions/0sim "$(share)"/zsh/site-functions/_0sim \
 	"$(share)"/fish/vendor_completions.d/0sim.fish
@@ -113,8 +117,8 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(lib)/platform/root.squashfs)),,all
 	rsync -rlp --delete --chmod=a+rX,go-w $(lib) "$(DESTDIR)$(PREFIX)/lib/"
 	install -Dm755 build/bin/0sim "$(DESTDIR)$(PREFIX)/bin/0sim"
 	ln -sf -t "$(DESTDIR)$(PREFIX)/bin" ../lib/0sim/guest/bin/0sim-cbmm ../lib/0sim/guest/bin/0sim-extmem
-	install -Dm644 -t "$(share)/doc/0sim" README.md LICENSES/*
-	install -Dm644 -t "$(share)/doc/0sim/docs" docs/*
+	rm -rf "$(share)/doc/0sim"
+	for file in $(manual); do install -Dm644 $$file "$(share)/doc/0sim/$$file" || exit; done
 	rm -f $(manuals)
 	umask 022 && build/bin/0sim internal manuals "$(share)"
 

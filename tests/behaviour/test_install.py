@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from framework.checkout import BUILD, ROOT, from_make
+from framework.nix import source_files
 from framework.zerosim import PATIENCE, SMALL
 
 CACHE = os.environ.get("ZEROSIM_CACHE", Path.home() / ".cache/0sim")
@@ -161,6 +162,18 @@ def test_each_command_has_a_page_that_renders_without_warnings(prefix):
         )
         assert (done.returncode, done.stderr) == (0, ""), name
         assert name.replace("-", " ") in done.stdout.replace("-", " ")
+
+
+def test_the_manual_comes_with_all_that_it_refers_to(prefix):
+    manual = prefix / "share/doc/0sim"
+    links = [
+        page.parent / link
+        for page in manual.rglob("*.md")
+        for link in re.findall(r"]\((?!https:)([^)#]+)", page.read_text())
+    ]
+    examples = [manual / name for name in source_files() if name.startswith("examples/")]
+    assert min(len(links), len(examples)) > 20
+    assert [path for path in links + examples if not path.exists()] == []
 
 
 def test_no_manual_shows_what_is_hidden(prefix):
