@@ -107,8 +107,8 @@ def fio(zerosim, model):
 
 def make_the_run_stutter(zerosim):
     """A scratch disk is served by the run, which from now on is stopped for most of the time."""
-    stutter = "while kill -STOP $$; do sleep 0.02; kill -CONT $$; sleep 0.005; done 2>/dev/null"
-    zerosim.wrapper = ["sh", "-c", f'({stutter}) >/dev/null & exec "$@"', "sh"]
+    stutter = "while kill -STOP $$; do sleep 0.02; kill -CONT $$; sleep 0.005; done"
+    zerosim.wrapper = ["sh", "-c", f'({stutter}) >/dev/null 2>&1 & exec "$@"', "sh"]
 
 
 @pytest.fixture(scope="module")
