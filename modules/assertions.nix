@@ -77,7 +77,7 @@ let
       (check (builtins.match "[A-Za-z0-9][A-Za-z0-9._-]{0,63}" name != null)
         "a name has up to 64 letters, digits, dots, dashes and underscores, and starts with a letter or digit."
       )
-      (checkSize "memory" "256M" "63.97T")
+      (checkSize "memory" "256M" "65502G")
       (checkSize "scratchDisk" "1M" "15T")
       (needsVirtualClock "drift" (target.drift != null))
       (needsVirtualClock "idle" (target.idle == "skip"))

@@ -66,7 +66,7 @@ let
       bandwidth = optional size "10G" "What can be read from it in a second.";
       dram = optional time "90ns" "The latency of the box's own memory. With none, it is measured.";
       minEpoch = optional time "1ms" "The least time between two charges. With none, it is 10us.";
-      maxEpoch = optional time "10ms" "The most time between them. With none, it is 100us.";
+      maxEpoch = optional time "10ms" "The most time between two charges. With none, it is 100us.";
     };
 
     slowEvents = mkOption {

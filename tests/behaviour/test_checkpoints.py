@@ -109,6 +109,12 @@ def test_a_checkpoint_of_a_restored_target_outlives_its_parent(zerosim, copy):
     assert zerosim.run(*PLATFORM, "--from", "child", "--", "sh", "-c", script).ok().stdout == b"2\n"
 
 
+def test_a_restored_target_that_ends_at_once_has_touched_its_memory(zerosim, saving):
+    run = zerosim.run(*PLATFORM, "--from", "saved", "sh", "-c", "echo c >/proc/sysrq-trigger")
+    touched = saving.result["memory"]["touched_bytes"]
+    assert run.ended("panic", 123).result["memory"]["touched_bytes"] > touched / 2
+
+
 def test_a_command_that_fails_saves_nothing(zerosim, saving):
     run = zerosim.run(*PLATFORM, "--from", "saved", "--save", "not", "--", "false")
     assert "nothing was saved in not" in run.ended("failed", 1).stderr
@@ -170,6 +176,7 @@ def test_a_running_command_goes_on_in_both_targets(zerosim):
     assert zerosim.run(*PLATFORM, "--from", "second").ended("failed", 3).stdout == b"early\n"
     (zerosim.cwd / "go").unlink()
     assert zerosim.run(*PLATFORM, "--from", "first", "echo", "new").ok().stdout == b"new\n"
+    assert "--scratch-disk" in zerosim.refusal("run", "--from", "first", "--memory-limit", "16M")
 
 
 def test_a_target_that_had_no_command_gives_a_shell(zerosim, saving):
@@ -212,7 +219,8 @@ def test_what_contradicts_a_checkpoint_is_refused(zerosim, saving, args, message
 
 
 def test_options_that_agree_with_it_are_accepted(zerosim, saving):
-    plan = zerosim.output("run", "--dry-run", "--from", "saved", "-m", "8192M", *zerosim.quick)
+    options = ["-m", "8192M", "--memory-limit", "16M", *zerosim.quick]
+    plan = zerosim.output("run", "--dry-run", "--from", "saved", *options)
     assert re.search(r"pc-q35-\d+\.\d+,.* -incoming defer", plan)
 
 
@@ -294,6 +302,8 @@ def test_a_sweeps_repeats_start_from_one_setup(zerosim, make):
         command = "0sim-metric n $(cat /tmp/n)"
         repeats = 2
     """)
+    setup, *runs = zerosim.output("sweep", "--dry-run", file).splitlines()
+    assert ("--save=" in setup, ["--from=" in run for run in runs]) == (True, [True, True])
     make(zerosim, file)
     sweep = zerosim.cwd / "0sim-results" / file.stem
     first, second = map(record, cells(sweep))

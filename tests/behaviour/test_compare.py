@@ -69,6 +69,13 @@ def test_the_table_says_only_what_the_runs_show(zerosim, a, b, words):
     assert words in zerosim.output("compare", *sides(zerosim, a, b))
 
 
+def test_runs_with_no_metric_are_compared_with_their_boots_and_that_is_said(zerosim):
+    for side in "ab":
+        write_result(zerosim.cwd / side)
+    assert b"time.target_s includes the boot" in zerosim.call("compare", "a", "b").stderr
+    assert zerosim.call("compare", "a", "b", "--metric=time.target_s").stderr == b""
+
+
 def test_the_table_keeps_to_72_columns(zerosim):
     for side, values in [("a" * 200, FAST), ("b", SLOW)]:
         for value in values:

@@ -77,7 +77,7 @@ def option(plan, name):
         ("--ground-truth -m 1P", "runs in real RAM"),
         ("--ground-truth --platform-memory 1G", "cannot be used with"),
         ("--workload memcache", "did you mean memcached?"),
-        ("-m 1G --workload touch:size=2G", "the target has no more RAM"),
+        ("-m 1G --workload touch:size=1G", "leave its size out to fill the target"),
         ("--workload touch -- true", "cannot be used with"),
         ("--timeout soon", "a time with a unit, such as"),
         ("--name a/b", "a name is"),

@@ -98,11 +98,23 @@ def test_there_is_no_prediction_that_the_runs_do_not_support(zerosim, sizes, why
     assert "There is no prediction for 16T" in zerosim.output("scale", "s")
 
 
+def test_a_total_takes_no_less_than_its_parts(zerosim):
+    # The totals scatter, and the function does not.
+    def seconds(gib):
+        return {"fill": gib / 32, "rest": 3 + random.Random(gib).uniform(-0.3, 0.3)}
+
+    found = forecast(zerosim, write_sizes(zerosim.cwd / "s", seconds))
+    fill, total = found["functions"][0], found["total"]
+    assert (fill["name"], fill["low_s"] > 400) == ("fill", True)
+    assert fill["low_s"] <= total["low_s"] <= total["predicted_s"]
+
+
 def test_compare_names_the_functions_that_differ(zerosim):
     rng = random.Random(1)
     for repeat in range(5):
         for side, seconds in [("a", {"same": 1, "gone": 0.1}), ("b", {"same": 1, "<new>": 0.5})]:
-            write_profile(zerosim.cwd / side / str(repeat), seconds, rng)
+            rare = {"rare": 0.01} if repeat == 0 else {}
+            write_profile(zerosim.cwd / side / str(repeat), seconds | rare, rng)
     both = json.loads(zerosim.output("compare", "a", "b", "--functions", "--format=json"))
     rows = [(row["metric"], row["verdict"]) for row in both["comparisons"][0]["rows"][1:]]
     assert rows == [
@@ -137,6 +149,9 @@ def test_the_interval_can_be_set_without_asking_for_a_profile(zerosim):
         ("-m 1G true", "--memory cannot be given here"),
         ("--detach true", "a sweep cannot set detach"),
         ("--cpus 2 plain", "the runs have been made"),
+        ("--repeats 2 plain", "--repeats cannot be given here"),
+        ("plain --dry-run", "--dry-run cannot be given here"),
+        ("results/typo --to 4T", "there is no directory or program results/typo"),
         ("plain", "no good run there has a profile"),
         ("", "there is nothing to run"),
     ],
@@ -152,7 +167,8 @@ def test_the_runs_can_be_made_elsewhere(zerosim, way):
     build_shares(zerosim.cwd / "shares", "-static")
     sizes = ("--sizes", "1G,2G,3G,4G", "--repeats", "1", "--engine", "exact", *zerosim.quick)
     with Cluster(zerosim.env) if way == "--slurm" else contextlib.nullcontext():
-        zerosim.output("scale", way, "--out", "s", *sizes, "./shares", "grows")
+        done = zerosim.call("scale", way, "--out", "s", "--to", "64G", *sizes, "./shares", "grows")
+        assert done.stderr.endswith(b"when the runs are done: 0sim scale s --to 64G\n")
         wait_until(lambda: outcomes(zerosim.cwd / "s") == ["ok"] * 4, interval=2)
     found = forecast(zerosim, "s", "--to", "64G")
     assert (found["finding"], found["functions"][0]["exponent"]) == ("linear", 1)

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::Subcommand;
+use clap::{Arg, Subcommand};
 use serde::Serialize;
 use zerosim_model::budget::{self, Gauge};
 use zerosim_model::settings::Engine;
@@ -22,9 +22,22 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// A platform that does not answer is taken to be booting if it is younger than this.
 const USUAL_BOOT: Duration = Duration::from_secs(120);
 
+/// Rewords the defaults that in `0sim run` depend on the target.
+fn with_no_target(option: Arg) -> Arg {
+    let help = match option.get_id().as_str() {
+        "platform_memory" => "Its RAM [default: 2G]",
+        "platform_cpus" => "Its CPUs [default: one if it is emulated, and else all the fast cores]",
+        "platform_disk" => "The sparse disk behind its swap [default: 32 times its RAM]",
+        "shadow_paging" => "Do without EPT and NPT, at a cost in density",
+        _ => return option,
+    };
+    option.help(help)
+}
+
 #[derive(Subcommand)]
 pub enum PlatformCommand {
     /// Start one, with these options or else those of its last start
+    #[command(mut_args = with_no_target)]
     Start {
         #[arg(default_value = DEFAULT_PLATFORM, value_parser = name)]
         name: String,

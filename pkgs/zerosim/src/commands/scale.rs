@@ -52,6 +52,9 @@ pub struct ScaleArgs {
     /// The options of a run that were given, as the keys and values of a sweep file.
     #[arg(skip)]
     given: Vec<(String, Value)>,
+    /// An option that was given, and that only matters to runs which are yet to be made.
+    #[arg(skip)]
+    for_new_runs: Option<String>,
 }
 
 /// Leaves most of a run's options out of the help, and rewords the rest.
@@ -89,6 +92,11 @@ impl ScaleArgs {
                 self.given.push((key.name, value));
             }
         }
+        let is_given = |id: &&str| matches.value_source(id) == Some(ValueSource::CommandLine);
+        let own = ["sizes", "repeats", "queue", "slurm", "out", "dry_run"].into_iter();
+        let of_runs = self.given.iter().map(|(key, _)| &**key).filter(|key| *key != "command");
+        self.for_new_runs =
+            of_runs.chain(own.filter(is_given)).next().map(|id| id.replace('_', "-"));
     }
 
     /// The options as the lines of a sweep file. JSON's strings and lists are TOML's too.
@@ -128,13 +136,18 @@ impl ScaleArgs {
 
 pub fn run(args: &ScaleArgs) -> Result<u8> {
     let analyse = |dir: &Path| scale::analyse(dir, args.over, args.to.as_deref(), args.format);
-    if let [dir] = &args.run.command[..] {
-        if Path::new(dir).is_dir() {
-            let given = args.given.iter().map(|(key, _)| &**key).filter(|key| *key != "command");
-            if let Some(key) = given.chain((!args.sizes.is_empty()).then_some("sizes")).next() {
-                return Err(ScaleError::Needless(key.into(), "the runs have been made").into());
+    if let [word] = &args.run.command[..] {
+        let path = Path::new(word);
+        if path.is_dir() {
+            if let Some(key) = &args.for_new_runs {
+                return Err(ScaleError::Needless(key.clone(), "the runs have been made").into());
             }
-            return analyse(dir.as_ref()).map(|()| 0);
+            return analyse(path).map(|()| 0);
+        }
+        // A mistyped directory would be run at every size. A checkpoint has files of its own.
+        let is_local = path.is_relative() && word.as_encoded_bytes().contains(&b'/');
+        if is_local && args.run.from.is_none() && !path.exists() {
+            return Err(ScaleError::Missing(path.display().to_string()).into());
         }
     }
 
@@ -167,7 +180,9 @@ pub fn run(args: &ScaleArgs) -> Result<u8> {
     match mode {
         Mode::Here if status != status::INTERRUPTED => analyse(&dir)?,
         Mode::Queue | Mode::Slurm(_) => {
-            say!("0sim: when the runs are done, give that folder to 0sim scale")
+            let (dir, to) = (dir.to_string_lossy(), args.to.iter().flat_map(|to| ["--to", to]));
+            let words = shlex::try_join([&*dir].into_iter().chain(to))?;
+            say!("0sim: when the runs are done: 0sim scale {words}")
         }
         _ => {}
     }

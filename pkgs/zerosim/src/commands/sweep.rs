@@ -1,5 +1,6 @@
 //! `0sim sweep`: reads a sweep file, saves its plan, and has that run here, by the queue or by Slurm.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use crate::sweep::file::SweepFile;
 use crate::sweep::home::{self, COPY, Home, Source};
 use crate::sweep::migrate::migrate;
 use crate::sweep::progress::Tally;
-use crate::sweep::{drive, matrix, slurm};
+use crate::sweep::{drive, matrix, setup, slurm};
 
 #[derive(Args)]
 pub struct SweepArgs {
@@ -160,9 +161,22 @@ fn save(plan: &mut Plan, text: &str, dir: &Path) -> Result<()> {
 fn list(dir: &Path, plan: &Plan) -> Result<()> {
     let (tally, missing) = Tally::of(dir, plan.cells.iter());
     let mut stdout = io::stdout().lock();
+    let mut show = |args: &[String], name: &str| -> Result<()> {
+        let args = shlex::try_join(args.iter().map(String::as_str))?;
+        Ok(writeln!(stdout, "0sim run {args} # {name}")?)
+    };
+    let mut checkpoints = HashSet::new();
     for cell in &missing {
-        let args = shlex::try_join(cell.args.iter().map(String::as_str))?;
-        writeln!(stdout, "0sim run {args} # {}", cell.name)?;
+        let Some(setup) = &cell.setup else {
+            show(&cell.args, &cell.name)?;
+            continue;
+        };
+        let path = setup::checkpoint(dir, setup);
+        if !path.exists() && checkpoints.insert(path.clone()) {
+            let save = [format!("--save={}", path.display())];
+            show(&[&save, &setup.args[..]].concat(), "setup")?;
+        }
+        show(&setup::starting_from(&path, &cell.args), &cell.name)?;
     }
     say!("0sim: {} of {} runs are missing", missing.len(), tally.total);
     Ok(())

@@ -10,7 +10,7 @@ pub mod matrix;
 pub mod migrate;
 mod notices;
 pub mod progress;
-mod setup;
+pub mod setup;
 pub mod slurm;
 
 use std::path::Path;

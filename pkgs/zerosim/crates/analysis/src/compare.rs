@@ -17,7 +17,7 @@ use crate::comparison::{ALPHA, Comparison, Method, default_axis, warn};
 use crate::formats::{self, TableFormat};
 use crate::labels;
 use crate::run::Run;
-use crate::runs::{self, Runs};
+use crate::runs::{self, Runs, WHOLE_RUN};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompareError {
@@ -139,6 +139,10 @@ pub fn run(args: &CompareArgs) -> Result<()> {
     }
     let text = formats::render(args.format, &comparisons, args.alpha)?;
     io::stdout().write_all(text.as_bytes())?;
+    let mut rows = comparisons.iter().flat_map(|comparison| &comparison.rows);
+    if metrics.is_empty() && rows.any(|row| row.metric == WHOLE_RUN) {
+        say!("0sim: {WHOLE_RUN} includes the boot; to time only a command, run it by 0sim-measure");
+    }
     let out = args.out.clone().unwrap_or(args.b.as_ref().unwrap_or(&args.a).join("difference"));
     draw_differences(&comparisons, &out)
 }

@@ -46,6 +46,7 @@ pub fn most_different(a: &Side, b: &Side) -> Vec<(String, Sample, Sample)> {
         Some((function.to_string(), a.seconds(function)?, b.seconds(function)?))
     };
     let mut rows: Vec<_> = all.into_iter().filter_map(both).collect();
+    rows.retain(|(_, a, b)| a.median() > 0.0 || b.median() > 0.0);
     let shift = |(_, a, b): &(String, Sample, Sample)| (b.median() - a.median()).abs();
     rows.sort_by(|one, other| shift(other).total_cmp(&shift(one)));
     rows.truncate(MAX_FUNCTIONS);

@@ -142,6 +142,9 @@ pub fn group<'a, K: std::hash::Hash + Eq>(
     groups
 }
 
+/// The target time of a run, with its boot.
+pub const WHOLE_RUN: &str = "time.target_s";
+
 /// Returns the names of the metrics that the runs reported, without the bookkeeping ones. If there
 /// are none, it returns their target time.
 pub fn main_metrics<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<String> {
@@ -153,5 +156,5 @@ pub fn main_metrics<'a>(runs: impl IntoIterator<Item = &'a Run>) -> Vec<String> 
     // Sort `_min` before the percentiles and `_max` after them, so that a distribution reads in
     // order.
     names.sort_by_key(|name| name.replace("_min", "_p0").replace("_max", "_pz"));
-    if names.is_empty() { vec!["time.target_s".into()] } else { names }
+    if names.is_empty() { vec![WHOLE_RUN.into()] } else { names }
 }

@@ -53,6 +53,10 @@ impl Over {
     }
 
     pub(super) fn show(self, size: u64) -> String {
-        if self == Self::Memory { Size(size).to_string() } else { format!("{size} vCPUs") }
+        match (self, size) {
+            (Self::Memory, _) => Size(size).to_string(),
+            (Self::Cpus, 1) => "1 vCPU".into(),
+            (Self::Cpus, _) => format!("{size} vCPUs"),
+        }
     }
 }

@@ -65,6 +65,15 @@ impl Trend {
     fn value(&self) -> Option<f64> {
         self.predicted().map(|prediction| prediction.estimate.value)
     }
+
+    /// Narrows a total's interval: it takes no less than its parts do, shared among all vCPUs.
+    fn hold_above(&mut self, parts: &[FunctionTrend], cpus: f64) {
+        let parts = parts.iter().filter_map(|part| part.trend.predicted());
+        let least = parts.map(|part| part.estimate.low).sum::<f64>() / cpus;
+        if let Ok(Prediction { estimate, .. }) = &mut self.prediction {
+            estimate.low = estimate.low.max(least.min(estimate.value));
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -166,7 +175,9 @@ impl Forecast {
             )
         };
         let totals = runs.iter().map(|run| (size(run), figure(run, "profile.subject_s"), 0.0));
-        let total = fitter.total(fitter.trend(totals), &functions);
+        let mut total = fitter.total(fitter.trend(totals), &functions);
+        let cpus = runs.iter().map(|run| figure(run, Over::Cpus.figure())).fold(1.0, f64::max);
+        total.hold_above(&functions, if over == Over::Cpus { fitter.goal } else { cpus });
 
         let outlook = |FunctionTrend { function, trend, .. }: &FunctionTrend| {
             (function.clone(), trend.predicted().map(|p| (p.shape, p.estimate)))

@@ -29,6 +29,8 @@ pub enum ScaleError {
     TooFewSizes,
     #[error("--{0} cannot be given here, since {1}")]
     Needless(String, &'static str),
+    #[error("there is no directory or program {0}")]
+    Missing(String),
     #[error("no good run there has a profile; put profile = true in the sweep's file")]
     NoProfiles,
 }

@@ -60,7 +60,7 @@ pub struct RunSpec {
     #[arg(long, value_name = "KEY=VALUE,...", group = "slow")]
     #[serde(serialize_with = "as_typed")]
     pub slow_memory: Option<MemorySpec>,
-    /// The same, from Quartz's nvmemul.ini
+    /// Slow its memory by the settings in Quartz's nvmemul.ini
     #[arg(long, value_name = "FILE", group = "slow")]
     #[serde(serialize_with = "as_typed")]
     pub quartz: Option<PathBuf>,

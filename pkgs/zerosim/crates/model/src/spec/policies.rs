@@ -36,7 +36,7 @@ pub struct PolicySpec {
     #[arg(long, value_name = "KEY=VALUE,...", conflicts_with_all = ["workload", "memory_limit"])]
     pub extmem: Option<String>,
     /// Keep the command within this much RAM, and have Linux swap the rest to the scratch disk
-    #[arg(long, value_name = "SIZE", requires = "scratch_disk")]
+    #[arg(long, value_name = "SIZE", requires = "disk")]
     #[serde(serialize_with = "as_typed")]
     pub memory_limit: Option<Size>,
 }

@@ -115,6 +115,7 @@ mod tests {
             ("[targets.a]\ncpus = 'two'", "cpus = \"two\": invalid digit"),
             ("[targets.'v6.1']\n[targets.v6.1]", "\"v6.1\" is given twice"),
             ("[targets.a]\nmemory = '64T'", "a target of 64T cannot work"),
+            ("[targets.a]\nsurvive-reboot = true\nwindow = '0M'", "a checkpoint needs zbit"),
             ("[targets.a]\nnodes = 0", "at least 1 node"),
             ("[targets.a]\nscratch_disk = '1'", "scratch-disk = \"1\": a size needs a unit"),
             ("[targets.a]\nslow-disk = 'latency=1ms'", "not provided: <--scratch-disk"),

@@ -12,7 +12,7 @@ use zerosim_model::spec::keys::{self, Key, Keys, Place};
 use zerosim_model::spec::{self, EngineChoice, RunSpec};
 
 use super::value;
-use crate::preflight;
+use crate::preflight::{self, SpecError::CheckpointWithoutZbit};
 
 /// The folders of which a target's unit has private copies, which are deleted when it ends.
 const PRIVATE: [&str; 2] = ["/tmp", "/var/tmp"];
@@ -52,6 +52,8 @@ impl Target {
         // Check the options but not their files: a file that one target lacks must not keep swap,
         // or any other target, from starting.
         preflight::check_options(&spec)?;
+        let has_zbit = spec.window.is_none_or(|window| window.0 > 0);
+        ensure!(has_zbit || !target.survives_reboot, "survive-reboot: {CheckpointWithoutZbit}");
         Ok(target)
     }
 

@@ -10,7 +10,6 @@ use zerosim_shared::size::{MIB, Size};
 
 use super::error::SpecError;
 use super::{policies, slow};
-use crate::engine::HUGE_PAGE;
 
 /// Refuses what no platform could do.
 pub fn check_anywhere(spec: &RunSpec) -> Result<(), SpecError> {
@@ -69,9 +68,9 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
         return Err(SpecError::CheckpointWithoutZbit);
     }
     if let Some(size) = spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
-        let limit =
-            Limit::new(spec.memory.0.next_multiple_of(HUGE_PAGE), "the target has no more RAM");
-        limit.check_size("a workload", size.0, 0)?;
+        if size.0 >= spec.memory.0 {
+            return Err(SpecError::WorkloadTooLarge(size, spec.memory));
+        }
     }
     match append(spec).len() {
         length if length > limits::MAX_APPEND => Err(SpecError::AppendTooLong(length)),

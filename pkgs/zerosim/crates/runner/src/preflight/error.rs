@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use zerosim_model::limits::{LimitError, MAX_APPEND};
 use zerosim_model::settings::Engine;
+use zerosim_shared::size::Size;
 use zerosim_sys::cpus::Cpus;
 use zerosim_sys::files::BadFile;
 use zerosim_sys::install::InstallError;
@@ -32,6 +33,12 @@ pub enum SpecError {
     ForwardedTwice(u16),
     #[error("--extmem: {0:#}")]
     ExtMem(anyhow::Error),
+    #[error("--memory-limit needs a target that was saved with --scratch-disk")]
+    LimitWithoutDisk,
+    #[error(
+        "a workload of {0} cannot work in a target of {1}; leave its size out to fill the target"
+    )]
+    WorkloadTooLarge(Size, Size),
     #[error("slow memory cannot work: a tier is a node itself; leave --nodes out")]
     TierWithNodes,
     #[error("a checkpoint needs zbit, which --window 0M turns off")]

@@ -41,6 +41,10 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     if let Some(text) = extmem {
         check_extmem(text, spec, |_| true).map_err(SpecError::ExtMem)?;
     }
+    // The command line passes with any `--from`.
+    if memory_limit.is_some() && spec.scratch_disk.is_none() {
+        return Err(SpecError::LimitWithoutDisk);
+    }
     let room = Limit::new(spec.memory.0, "the target has no more RAM");
     Ok(memory_limit.map_or(Ok(()), |size| room.check_size("a memory limit", size.0, MIN_LIMIT))?)
 }

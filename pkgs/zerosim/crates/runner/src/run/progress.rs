@@ -126,24 +126,31 @@ fn status_line(phase: Phase, record: &Record) -> String {
     let target = Size(record.target.memory_bytes);
     let memory = &record.memory;
     let platform = format!(
-        "platform {}/{}",
+        ", platform {}/{}",
         Size(memory.platform.platform_peak_bytes),
         Size(record.platform.memory_bytes)
     );
+    let platform = if record.target.ground_truth { "" } else { &platform };
     match phase {
+        Phase::BootingPlatform | Phase::BootingTarget if record.target.ground_truth => {
+            format!("0sim: {wall}, booting a {target} target, with no platform")
+        }
         Phase::BootingPlatform => {
             format!("0sim: {wall}, starting the platform ({})", record.platform.engine)
         }
         Phase::BootingTarget if record.from.is_some() => {
-            format!("0sim: {wall}, restoring a {target} target, {platform}")
+            format!("0sim: {wall}, restoring a {target} target{platform}")
         }
-        Phase::Saving => format!("0sim: {wall}, saving the target, {platform}"),
+        Phase::Saving => format!("0sim: {wall}, saving the target{platform}"),
         Phase::BootingTarget => {
             let compressed = Size(memory.platform.compressed_bytes);
-            format!("0sim: {wall}, booting a {target} target, compressed {compressed}, {platform}")
+            format!("0sim: {wall}, booting a {target} target, compressed {compressed}{platform}")
+        }
+        Phase::Running if memory.touched_bytes == 0 => {
+            format!("0sim: {wall}, starting the command{platform}")
         }
         Phase::Running => format!(
-            "0sim: {wall}, touched {}/{target}, {platform}, target time {:.0}s",
+            "0sim: {wall}, touched {}/{target}{platform}, target time {:.0}s",
             Size(memory.touched_bytes),
             record.time.target_s,
         ),
@@ -175,18 +182,22 @@ pub fn summarize(record: &Record, dir: &ResultDir, quiet: bool) {
         print(&format!("0sim: trace    {line}\n"));
     }
     let (time, platform) = (&record.time, &record.memory.platform);
+    let cost = format!(
+        "; the platform used {} of {} and spilled {}",
+        Size(platform.platform_peak_bytes),
+        Size(record.platform.memory_bytes),
+        Size(platform.spilled_bytes),
+    );
+    let cost = if record.target.ground_truth { "" } else { &cost };
     let mut lines = vec![
         format!(
             "time     {:.1}s in the target, {:.1}s hidden, {:.1}s on the wall",
             time.target_s, time.hidden_s, time.wall_s
         ),
         format!(
-            "memory   {} of {} touched; the platform used {} of {} and spilled {}",
+            "memory   {} of {} touched{cost}",
             Size(record.memory.touched_bytes),
             Size(record.target.memory_bytes),
-            Size(platform.platform_peak_bytes),
-            Size(record.platform.memory_bytes),
-            Size(platform.spilled_bytes),
         ),
     ];
     lines.insert(1, format!("clock    {}", record.clock.summary(time.peak_skew_s)));
