@@ -117,7 +117,6 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(lib)/platform/root.squashfs)),,all
 	rsync -rlp --delete --chmod=a+rX,go-w $(lib) "$(DESTDIR)$(PREFIX)/lib/"
 	install -Dm755 build/bin/0sim "$(DESTDIR)$(PREFIX)/bin/0sim"
 	ln -sf -t "$(DESTDIR)$(PREFIX)/bin" ../lib/0sim/guest/bin/0sim-cbmm ../lib/0sim/guest/bin/0sim-extmem
-	rm -rf "$(share)/doc/0sim"
 	for file in $(manual); do install -Dm644 $$file "$(share)/doc/0sim/$$file" || exit; done
 	rm -f $(manuals)
 	umask 022 && build/bin/0sim internal manuals "$(share)"

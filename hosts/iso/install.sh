@@ -79,7 +79,7 @@ if [[ -z $given ]]; then
 fi
 
 ((EUID == 0)) || refuse "it needs root, so run it with sudo"
-uses=$(lsblk --noheadings --raw --output MOUNTPOINT "$given" 2>/dev/null | xargs) || true
+uses=$([[ ! -b $given ]] || lsblk --noheadings --raw --output MOUNTPOINT "$given" | xargs)
 [[ -z $uses ]] || refuse "$given is in use, as $uses"
 bash "$source/modules/box/check-disk.sh" "$given" "$least_gib"
 gib=$(($(lsblk --noheadings --nodeps --bytes --output SIZE "$given") >> 30))
