@@ -85,6 +85,20 @@ def test_a_report_replaces_an_earlier_one_but_not_a_page_of_the_commands(zerosim
     assert (result / "report/index.html").read_text() == "mine"
 
 
+def test_a_short_last_step_is_neither_plotted_nor_exported(zerosim):
+    def made_of(name, samples):
+        result = write_result(zerosim.cwd / name / "run", samples={"memcached": samples})
+        for command in ["report", "export"]:
+            zerosim.output(command, result)
+        files = [*sorted(result.glob("report/*.svg")), *result.glob("export/*.out")]
+        return [path.read_text() for path in files]
+
+    whole = made_of("whole", FILL)
+    assert len(whole) == 3
+    assert made_of("short", FILL + "210,1500000008,1,3\n") == whole
+    assert made_of("quick", FILL + "300,1500000008,1,3\n") != whole
+
+
 def test_the_export_has_the_originals_lines(zerosim):
     metrics = {"tsc_khz": 2_000_000, "elapsed_ns": 700}
     local = "latency_cycles,latency_ns\n30,15\n"

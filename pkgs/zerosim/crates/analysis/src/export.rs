@@ -16,7 +16,7 @@ use zerosim_sys::say;
 
 use crate::run::Run;
 use crate::runs::Runs;
-use crate::samples::Table;
+use crate::samples::{Steps, Table};
 
 const MAX_LOG: u64 = 16 << 20;
 /// The TSC rate at which `touch` is exported. One of its scripts takes no rate, and assumes that of
@@ -138,7 +138,11 @@ fn sim(run: &Run, record: &Value, out: &mut impl Write) -> io::Result<()> {
 /// cycles, or 0 where those were not known, and is always 0 here.
 fn durations(table: &mut Table, out: &mut dyn Write, operations: u64) -> Result<()> {
     let (latency, mut done) = (table.column("latency_ns")?, 0);
+    let mut steps = Steps::of(table);
     while table.advance()? {
+        if steps.is_short(table)? {
+            continue;
+        }
         let time = std::time::Duration::from_nanos(table.number(latency)?);
         let (secs, nanos) = (time.as_secs(), time.subsec_nanos());
         writeln!(out, "DONE {done} Duration {{ secs: {secs}, nanos: {nanos} }} 0")?;

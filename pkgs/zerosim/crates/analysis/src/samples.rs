@@ -14,6 +14,7 @@ use crate::run::Run;
 const MAX_ROW: usize = 1 << 20;
 const BUFFER: usize = 64 << 10;
 const MAX_BINS: usize = 256;
+const STEP_COLUMNS: [&str; 4] = ["filled_bytes", "elapsed_ns", "latency_ns", "time_ns"];
 
 /// Lists a run's CSV files, sorted by path.
 pub fn files_of(run: &Run) -> Vec<PathBuf> {
@@ -112,6 +113,31 @@ impl Table {
     /// Reads a field as a whole number. A fraction is rounded, and a negative number becomes 0.
     pub fn number(&self, column: usize) -> Result<u64> {
         self.text(column).parse().or_else(|_| self.real(column).map(|n| n.round() as u64))
+    }
+}
+
+/// Follows the rows of a workload that fills memory in equal steps. Its last step may be short,
+/// and would then pass for a quick one.
+pub struct Steps {
+    column: Option<usize>,
+    filled: u64,
+    whole: u64,
+}
+
+impl Steps {
+    /// For any other file, no row is short.
+    pub fn of(table: &Table) -> Self {
+        let column = table.find("filled_bytes").filter(|_| table.columns == STEP_COLUMNS);
+        Self { column, filled: 0, whole: 0 }
+    }
+
+    /// Must be asked of each row in turn.
+    pub fn is_short(&mut self, table: &Table) -> Result<bool> {
+        let Some(column) = self.column else { return Ok(false) };
+        let before = std::mem::replace(&mut self.filled, table.number(column)?);
+        let Some(step) = self.filled.checked_sub(before) else { return Ok(false) };
+        self.whole = self.whole.max(step);
+        Ok(step < self.whole)
     }
 }
 

@@ -10,7 +10,7 @@ use zerosim_model::text::tame;
 
 use super::columns::{self, Column};
 use crate::run::Run;
-use crate::samples::{self, Bins, Table};
+use crate::samples::{self, Bins, Steps, Table};
 
 /// The columns whose distribution is plotted, if a file has one.
 const MEASURES: [&str; 2] = ["latency_ns", "gap_cycles"];
@@ -120,8 +120,11 @@ impl Tally {
 
     fn add(&mut self, table: &mut Table) -> Result<()> {
         let (measure, filled) = (table.column(self.measure)?, table.find("filled_bytes"));
-        let count = table.find("count");
+        let (count, mut steps) = (table.find("count"), Steps::of(table));
         while table.advance()? {
+            if steps.is_short(table)? {
+                continue;
+            }
             let value = table.number(measure)?;
             let count = count.map_or(Ok(1), |column| table.number(column))?;
             self.histogram.saturating_record_n(value, count);
