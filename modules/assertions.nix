@@ -71,7 +71,9 @@ let
         check (isSet -> holds) "${option} = ${show target.${option}} needs ${other}.";
       needsVirtualClock =
         option: isSet: needs option isSet "clock = \"virtual\"" (target.clock == "virtual");
-      needsDisk = option: isSet: needs option isSet "a scratchDisk" (target.scratchDisk != null);
+      # A checkpoint may bring one.
+      mayHaveDisk = target.scratchDisk != null || target.from != null;
+      needsDisk = option: isSet: needs option isSet "a scratchDisk" mayHaveDisk;
     in
     [
       (check (builtins.match "[A-Za-z0-9][A-Za-z0-9._-]{0,63}" name != null)

@@ -66,6 +66,10 @@ let
       surviveReboot = true;
       traceFaults = true;
     };
+    restored = {
+      from = "/srv/booted";
+      memoryLimit = "100G";
+    };
     nodes-without-cpus = {
       memory = "384M";
       nodes = 3;

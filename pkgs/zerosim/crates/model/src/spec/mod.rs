@@ -214,6 +214,10 @@ impl RunSpec {
         self.clock == Clock::Virtual && self.cpus > 1 && !self.loose_clock
     }
 
+    pub fn has_zbit(&self) -> bool {
+        self.window != Some(Size(0))
+    }
+
     /// Whether the run starts a shell because it was given no command or workload.
     pub fn runs_default_shell(&self) -> bool {
         self.command.is_empty() && self.workload.is_none() && !self.detach

@@ -146,6 +146,19 @@ mod tests {
     }
 
     #[test]
+    fn what_must_fit_a_checkpoints_machine_waits_for_that() {
+        for option in [
+            "memory-limit = '1G'",
+            "workload = 'touch:size=100G'",
+            "extmem = 'dram=100G,swap=/dev/vda'",
+            "slow-memory = 'size=100G,read=1us'",
+        ] {
+            assert!(parse(format!("[targets.a]\n{option}")).is_err(), "{option}");
+            parse(format!("[targets.a]\n{option}\nfrom = '/absent'")).unwrap();
+        }
+    }
+
+    #[test]
     fn every_option_of_a_run_has_a_key() {
         let text = "[targets.a]\nmonitor = 'psi,vmstat:2s'\ncbmm = '/absent'\nnetwork = true\n\
                     share = '/srv'\nfail-if = ['kernel_events > 0']\nloose_clock = 'True'";

@@ -52,8 +52,11 @@ impl Target {
         // Check the options but not their files: a file that one target lacks must not keep swap,
         // or any other target, from starting.
         preflight::check_options(&spec)?;
-        let has_zbit = spec.window.is_none_or(|window| window.0 > 0);
-        ensure!(has_zbit || !target.survives_reboot, "survive-reboot: {CheckpointWithoutZbit}");
+        if spec.from.is_none() {
+            preflight::check_fit(&spec)?;
+        }
+        let can_survive = spec.has_zbit() || !target.survives_reboot;
+        ensure!(can_survive, "survive-reboot: {CheckpointWithoutZbit}");
         Ok(target)
     }
 

@@ -14,11 +14,12 @@ use super::{policies, slow};
 /// Refuses what no platform could do.
 pub fn check_anywhere(spec: &RunSpec) -> Result<(), SpecError> {
     check_options(spec)?;
+    check_fit(spec)?;
     policies::check_files(spec)?;
     slow::check_quartz(spec)
 }
 
-/// Makes those checks of [`check_anywhere`] that read no file which the options name.
+/// Makes those checks of [`check_anywhere`] that need neither a file nor the target's size.
 pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     if spec.cpus == 0 {
         return Err(LimitError::None("vCPU").into());
@@ -41,15 +42,13 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     {
         return Err(SpecError::TimedWaits);
     }
-    check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
     let limit = Limit::new(limits::MAX_SHARES, "each takes a thread in the target");
     limit.check_count("shares", spec.share.len() as u32)?;
     let mut ports = HashSet::new();
     if let Some(forward) = spec.forward.iter().find(|forward| !ports.insert(forward.host_port)) {
         return Err(SpecError::ForwardedTwice(forward.host_port));
     }
-    slow::check_options(spec)?;
-    policies::check_options(spec)?;
+    slow::check_clock(spec)?;
     if let Some(Size(size)) = spec.scratch_disk {
         let limit = Limit::new(limits::MAX_SCRATCH_DISK, "a file on ext4 holds under 16T");
         limit.check_size("a scratch disk", size, MIB)?;
@@ -64,16 +63,25 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
             LimitError::TooSmall { what: "a window", asked, least: limits::MIN_WINDOW }.into()
         );
     }
-    if spec.window == Some(Size(0)) && (spec.save.is_some() || spec.from.is_some()) {
+    if !spec.has_zbit() && (spec.save.is_some() || spec.from.is_some()) {
         return Err(SpecError::CheckpointWithoutZbit);
-    }
-    if let Some(size) = spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
-        if size.0 >= spec.memory.0 {
-            return Err(SpecError::WorkloadTooLarge(size, spec.memory));
-        }
     }
     match append(spec).len() {
         length if length > limits::MAX_APPEND => Err(SpecError::AppendTooLong(length)),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses what does not fit the target's RAM and disk. With `--from`, those are known only after
+/// [`crate::checkpoint::adopt`].
+pub fn check_fit(spec: &RunSpec) -> Result<(), SpecError> {
+    check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
+    slow::check_tier(spec)?;
+    policies::check_fit(spec)?;
+    match spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
+        Some(size) if size.0 >= spec.memory.0 => {
+            Err(SpecError::WorkloadTooLarge(size, spec.memory))
+        }
         _ => Ok(()),
     }
 }

@@ -36,7 +36,7 @@ pub fn check_files(spec: &RunSpec) -> Result<(), SpecError> {
     Ok(())
 }
 
-pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
+pub fn check_fit(spec: &RunSpec) -> Result<(), SpecError> {
     let PolicySpec { extmem, memory_limit, .. } = &spec.policies;
     if let Some(text) = extmem {
         check_extmem(text, spec, |_| true).map_err(SpecError::ExtMem)?;

@@ -22,12 +22,16 @@ pub fn check_quartz(spec: &RunSpec) -> Result<(), SpecError> {
     Ok(asked(spec).map(drop)?)
 }
 
-pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
+pub fn check_clock(spec: &RunSpec) -> Result<(), SpecError> {
     if (spec.slow_memory.is_some() || spec.quartz.is_some() || spec.slow_disk.is_some())
         && (spec.clock == Clock::Host || spec.ground_truth)
     {
         return Err(SpecError::NeedsVirtualClock("slow memory or a slow disk"));
     }
+    Ok(())
+}
+
+pub fn check_tier(spec: &RunSpec) -> Result<(), SpecError> {
     let Some(size) = spec.slow_memory.as_ref().and_then(|slow| slow.size) else { return Ok(()) };
     if spec.nodes > 1 {
         return Err(SpecError::TierWithNodes);
