@@ -30,6 +30,8 @@ let
     };
 in
 {
+  inherit bytes;
+
   size = described "size with a unit, such as \"512G\" or \"1.5 TiB\"" (
     types.strMatching sizePattern
   );

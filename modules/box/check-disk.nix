@@ -8,12 +8,10 @@
 }:
 let
   inherit (config.services.zerosim) box;
+  inherit (import ../types.nix { inherit lib; }) bytes;
 
-  rootGiB =
-    lib.toInt (lib.head (lib.match "([0-9]+)." box.rootSize))
-    * (if lib.hasSuffix "T" box.rootSize then 1024 else 1);
   # The boot partitions take a little over 1G, and swap needs the rest.
-  leastGiB = rootGiB + 3;
+  leastGiB = builtins.ceil (bytes box.rootSize / bytes "1G") + 3;
 
   guarded =
     tools:

@@ -173,8 +173,7 @@ fn list(dir: &Path, plan: &Plan) -> Result<()> {
         };
         let path = setup::checkpoint(dir, setup);
         if !path.exists() && checkpoints.insert(path.clone()) {
-            let save = [format!("--save={}", path.display())];
-            show(&[&save, &setup.args[..]].concat(), "setup")?;
+            show(&setup::saving_to(&path, &setup.args), "setup")?;
         }
         show(&setup::starting_from(&path, &cell.args), &cell.name)?;
     }

@@ -249,11 +249,8 @@ impl<'a> Runner<'a> {
             self.wait_for_orphan(&result)?;
             if !result.exists() && !path.exists() {
                 let spec = self.check_unchanged(&setup.args, setup.digests.as_ref())?;
-                let save = format!("--save={}", path.display());
-                self.start(
-                    &[vec![save], self.on_same_engine(&setup.args, &spec)].concat(),
-                    &result,
-                )?;
+                let args = self.on_same_engine(&setup.args, &spec);
+                self.start(&setup::saving_to(&path, &args), &result)?;
             }
             ensure!(!self.shutdown.is_asked(), "interrupted");
             if let Some(Brief { outcome, message, .. }) = brief(&result) {

@@ -39,6 +39,11 @@ pub fn checkpoint(dir: &Path, setup: &Setup) -> PathBuf {
     dir.join(CHECKPOINTS).join(setup.identity())
 }
 
+/// A setup's arguments, with the one that saves its checkpoint at `path`.
+pub fn saving_to(path: &Path, args: &[String]) -> Vec<String> {
+    [format!("--save={}", path.display())].into_iter().chain(args.iter().cloned()).collect()
+}
+
 /// A cell's arguments, with the checkpoint at `path` in place of those that describe its machine.
 pub fn starting_from(path: &Path, args: &[String]) -> Vec<String> {
     let is_own = |option: &&String| !checkpoint::is_fixed(key(option)) && key(option) != "from";

@@ -136,7 +136,9 @@ fn status_line(phase: Phase, record: &Record) -> String {
             format!("0sim: {wall}, booting a {target} target, with no platform")
         }
         Phase::BootingPlatform => {
-            format!("0sim: {wall}, starting the platform ({})", record.platform.engine)
+            // A lasting platform may be running already.
+            let verb = if record.platform.name.is_some() { "waiting for" } else { "starting" };
+            format!("0sim: {wall}, {verb} the platform ({})", record.platform.engine)
         }
         Phase::BootingTarget if record.from.is_some() => {
             format!("0sim: {wall}, restoring a {target} target{platform}")
