@@ -74,14 +74,17 @@ def test_a_sweep_passes_them_on_with_its_warnings(zerosim):
 
 
 @pytest.mark.soak
-def test_a_lockup_and_a_stall_are_told_apart(zerosim):
+@pytest.mark.parametrize("hides_stalls", [1, 0])
+def test_a_lockup_and_a_stall_are_told_apart(zerosim, hides_stalls):
     """On the host's clock, a stop of QEMU looks like a lockup to the target. It looks like a
     stall if an RCU grace period happens to be under way, and that report may calm the watchdog."""
     options = ["--clock", "host", "--stall", "8s", "--cpu-features", "-kvmclock"]
     options += ["--append", "watchdog_thresh=1 rcupdate.rcu_cpu_stall_timeout=3"]
+    options += ["--append", f"rcupdate.rcu_cpu_stall_suppress={hides_stalls}"]
     script = "while :; do :; done & sleep 1; echo go; while [ $SECONDS -lt 10 ]; do /bin/true; done"
     run = zerosim.run(*SMALL, *options, "--", "bash", "-c", script).ok()
     kinds = {event["kind"] for event in run.result["kernel_events"]}
     words = {"soft-lockup": "soft lockup", "rcu-stall": "detected stall"}
     logged = {kind for kind in words if words[kind] in run.console}
     assert kinds == logged != set(), run.console[-4000:]
+    assert kinds == {"soft-lockup"} or not hides_stalls
