@@ -145,10 +145,28 @@ def test_on_the_hosts_clock_a_large_target_complains_or_falls_behind(zerosim, cp
 
 
 @pytest.mark.soak
+def test_each_system_call_reads_the_tsc_unless_stacks_are_left_in_place(zerosim, timed):
+    rounds = 5000
+
+    def reads(switch):
+        options = ["-c", "2", "--append", f"randomize_kstack_offset={switch}"]
+        run = zerosim.run(*EXACT, *options, "--", timed, "slab", str(rounds)).ok()
+        print(switch, run.metrics, run.result["time"], run.result["clock"])
+        return run.result["clock"]["ordered_reads"]
+
+    # Each vCPU makes two calls in a round.
+    assert reads("on") - reads("off") == pytest.approx(4 * rounds, rel=0.2)
+
+
+@pytest.mark.soak
 def test_a_storm_of_exits_in_the_slab_allocator_does_no_harm(zerosim, timed):
     """An emulator that gets CMPXCHG16B's flags wrong across an exit crashes the target here."""
     options = [*TWO_CPUS, "-c", "4", "--drift", "100us", "-m", "512M"]
-    assert_healthy(zerosim.run(*options, "--", timed, "slab", "500000", timeout=HOUR).ok())
+    # Or most exits would be reads of the TSC at the end of a system call, outside the allocator.
+    options += ["--append", "randomize_kstack_offset=off"]
+    run = zerosim.run(*options, "--", timed, "slab", "500000", timeout=HOUR).ok()
+    print(run.result["time"], run.result["clock"])
+    assert_healthy(run)
 
 
 @pytest.mark.soak
