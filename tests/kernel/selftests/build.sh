@@ -7,6 +7,9 @@ here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 . "$here/../../../scripts/cache.sh"
 
+# Below another make, the selftests expect it to name their output folder, and would build in /.
+unset MAKELEVEL
+
 output=$1
 tarball=${LINUX_SOURCE:-/usr/src/linux-source-6.12.tar.xz}
 
@@ -23,7 +26,7 @@ build() {
 	# Static, for a machine with no userland.
 	mkdir "$1/kvm"
 	LDFLAGS=-static make -s -C "$selftests/kvm" -j"$(nproc)" >&2
-	find "$selftests/kvm" -type f -executable ! -name '*.sh' -exec install -s -t "$1/kvm" {} +
+	find "$selftests/kvm" -type f -executable ! -name '*.sh' -print0 | xargs -0 install -s -t "$1/kvm"
 	rm -rf "$tree"
 }
 
