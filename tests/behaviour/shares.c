@@ -4,6 +4,8 @@
  *
  * usage: shares fixed|locked|odd|grows|flat|fork [SEED]
  */
+#include <err.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,13 +60,19 @@ static void fork_when_full(long bytes)
 {
 	char *memory = mmap(NULL, bytes / 2, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	unsigned long start;
+	pid_t child;
 
 	madvise(memory, bytes / 2, MADV_NOHUGEPAGE);
 	madvise(memory, bytes / 2, MADV_POPULATE_WRITE);
 	start = __rdtsc();
-	if (!fork())
-		_exit(0);
+	child = fork();
+	/* It may run first, and its exit would then be timed too. */
+	while (!child)
+		pause();
 	dprintf(3, "fork_ns: %llu\n", __rdtsc() - start);
+	if (child < 0)
+		err(1, "fork");
+	kill(child, SIGKILL);
 	wait(NULL);
 }
 
