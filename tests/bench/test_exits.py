@@ -14,6 +14,13 @@ TWO_VCPUS = ("--engine", "tcg", "--platform-cpus", "2", "-c", "2", "--drift", "1
 BESIDE_A_BUSY_VCPU = "taskset -c 1 sh -c 'while :; do :; done' & taskset -c 0"
 
 
+@pytest.fixture
+def timed(tmp_path):
+    program, source = tmp_path / "many_vcpus", ROOT / "tests/behaviour/many_vcpus.c"
+    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
+    return program
+
+
 def exits(zerosim, *args):
     return zerosim.run(*args).ok().result["clock"]["exits"]
 
@@ -49,33 +56,39 @@ def test_for_each_gib(zerosim, machine, prefix, workload, most):
     assert batched < most * singly
 
 
-def test_the_clocks_lock_is_taken_a_few_times_for_each_vcpu_in_a_window(zerosim):
-    def clock(turns):
-        loop = f"i=0; while [ $i -lt {turns} ]; do i=$((i + 1)); done"
-        script = f"for cpu in $(seq 0 63); do taskset -c $cpu sh -c '{loop}' & done; wait"
-        options = [*EXACT, *zerosim.quick, "-m", "1G", "-c", "64"]
-        return zerosim.run(*options, "--", "sh", "-c", script).ok().result["clock"]
+def test_the_clocks_lock_is_taken_a_few_times_for_each_window_and_each_read(zerosim, timed):
+    def busy(name, *more):
+        """The locks and the ordered reads of one vCPU in one window."""
+        # From a checkpoint, since two boots differ by more locks than the work takes.
+        machine = [*EXACT, *zerosim.quick, "-m", "1G", "-c", "64", *more]
+        boot = zerosim.run(*machine, "--save", name, "--", timed, "work", "0").ok().result["clock"]
+        short, long = (
+            zerosim.run("--from", name, "--", timed, "work", turns).ok().result["clock"]
+            for turns in ["2000000", "40000000"]
+        )
+        print(name, boot, short, long, sep="\n")
+        windows = 64 * (long["run_s"] - short["run_s"]) / long["drift_s"]
+        return [(long[count] - short[count]) / windows for count in ["locks", "ordered_reads"]]
 
-    short, long = clock(1000), clock(11000)
-    locks, run_s = (long[name] - short[name] for name in ["locks", "run_s"])
-    each = locks / 64 / (run_s / long["drift_s"])
-    print(f"64 vCPUs: {each:.1f} for each in a window; {short} {long}")
-    assert each < 3
+    (loose, _), (ordered, reads) = busy("loose", "--loose-clock"), busy("ordered")
+    for_a_read = (ordered - loose) / reads
+    print(f"64 vCPUs: {loose=:.1f} {ordered=:.1f} {reads=:.2f} {for_a_read=:.1f}")
+    assert loose < 3
+    # A read that made each of the other vCPUs report would take 64.
+    assert for_a_read < 8
 
 
 @pytest.mark.parametrize(
     ("cpus", "task"),
     [(2, "work 0"), (8, "work 0"), (2, "pingpong 4000"), (2, "clock 50000"), (8, "clock 12500")],
 )
-def test_the_price_of_ordered_reads(zerosim, tmp_path, cpus, task):
+def test_the_price_of_ordered_reads(zerosim, timed, cpus, task):
     """`work 0` is a boot of the stock kernel."""
-    program, source = tmp_path / "many_vcpus", ROOT / "tests/behaviour/many_vcpus.c"
-    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
     kernel = () if task == "work 0" else zerosim.quick
 
     def run(*options):
         done = zerosim.run(
-            *EXACT, *kernel, "-m", "512M", "-c", str(cpus), *options, "--", program, *task.split()
+            *EXACT, *kernel, "-m", "512M", "-c", str(cpus), *options, "--", timed, *task.split()
         )
         time, reads = done.ok().result["time"], done.result["clock"]["ordered_reads"]
         print(cpus, task, *options, done.metrics, f"{reads} ordered reads", time)
