@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("framework")
 
-from framework import apt  # noqa: E402
+from framework import apt, bare  # noqa: E402
 from framework.checkout import BUILD, ROOT  # noqa: E402
 from framework.zerosim import Zerosim  # noqa: E402
 
@@ -77,6 +77,15 @@ def prezero_kernel():
 @pytest.fixture(scope="session")
 def selftests():
     return for_soak("ZEROSIM_TEST_SELFTESTS", "selftests")
+
+
+@pytest.fixture(scope="session")
+def timed(tmp_path_factory):
+    """A program that times a task on each of a target's vCPUs."""
+    program = tmp_path_factory.mktemp("many_vcpus") / "many_vcpus"
+    source = ROOT / "tests/behaviour/many_vcpus.c"
+    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
+    return program
 
 
 @pytest.fixture(scope="session")

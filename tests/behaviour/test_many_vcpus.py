@@ -2,12 +2,10 @@
 
 import os
 import re
-from pathlib import Path
 from statistics import median
 
 import pytest
 
-from framework import bare
 from framework.zerosim import PATIENCE, finish, wait_until
 
 EXACT = ("--engine", "exact", "--platform-memory", "1G", "-m", "512M", "--append", "quiet nokaslr")
@@ -18,14 +16,6 @@ TWO_CPUS = ("--engine", "tcg", "--platform-cpus", "2")
 LARGE = pytest.mark.parametrize(("cpus", "memory"), [(64, "2G"), (8, "256G")])
 TROUBLE = re.compile(r"soft lockup|rcu.*stall|unstable|Call Trace", re.I)
 MSEC, HOUR = 1e-3, 3600
-
-
-@pytest.fixture(scope="module")
-def timed(tmp_path_factory):
-    program = tmp_path_factory.mktemp("many_vcpus") / "many_vcpus"
-    source = Path(__file__).with_name("many_vcpus.c")
-    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
-    return program
 
 
 def thrice(zerosim, timed, task, count, *options):

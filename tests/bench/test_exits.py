@@ -2,9 +2,6 @@
 
 import pytest
 
-from framework import bare
-from framework.checkout import ROOT
-
 pytestmark = pytest.mark.figures
 
 WORKLOAD = "/run/0sim/guest/libexec/0sim-workload"
@@ -12,13 +9,6 @@ EXACT = ("--engine", "exact")
 TWO_VCPUS = ("--engine", "tcg", "--platform-cpus", "2", "-c", "2", "--drift", "1s")
 # The second vCPU only has to be in the target, for a flush to take it out.
 BESIDE_A_BUSY_VCPU = "taskset -c 1 sh -c 'while :; do :; done' & taskset -c 0"
-
-
-@pytest.fixture
-def timed(tmp_path):
-    program, source = tmp_path / "many_vcpus", ROOT / "tests/behaviour/many_vcpus.c"
-    bare.compile_static([source], program, ["-D_GNU_SOURCE", "-pthread"])
-    return program
 
 
 def exits(zerosim, *args):
