@@ -63,7 +63,7 @@ def test_the_clocks_lock_is_taken_a_few_times_for_each_window_and_each_read(zero
     (loose, _), (ordered, reads) = busy("loose", "--loose-clock"), busy("ordered")
     for_a_read = (ordered - loose) / reads
     print(f"64 vCPUs: {loose=:.1f} {ordered=:.1f} {reads=:.2f} {for_a_read=:.1f}")
-    assert loose < 3
+    assert max(loose, ordered) < 3
     # A read that made each of the other vCPUs report would take 64.
     assert for_a_read < 8
 
