@@ -159,6 +159,22 @@ mod tests {
     }
 
     #[test]
+    fn what_fits_no_machine_does_not_wait_for_a_checkpoints() {
+        for (options, message) in [
+            ("nodes = 0", "at least 1 node"),
+            ("nodes = 2\ncpus = 3", "3 vCPUs"),
+            ("nodes = 2\nslow-memory = 'size=1G,read=1us'", "--nodes"),
+            ("slow-memory = 'size=1M,read=1us'", "a slow tier of 1M"),
+            ("memory-limit = '1M'", "a memory limit of 1M"),
+            ("extmem = 'dram=1G,swap=/dev/vda,polcy=lru'", "polcy"),
+            ("extmem = 'dram=1G'", "swap=PATH is missing"),
+        ] {
+            let error = parse(format!("[targets.a]\n{options}\nfrom = '/absent'")).unwrap_err();
+            assert!(error.contains(message), "{options}: {error}");
+        }
+    }
+
+    #[test]
     fn every_option_of_a_run_has_a_key() {
         let text = "[targets.a]\nmonitor = 'psi,vmstat:2s'\ncbmm = '/absent'\nnetwork = true\n\
                     share = '/srv'\nfail-if = ['kernel_events > 0']\nloose_clock = 'True'";

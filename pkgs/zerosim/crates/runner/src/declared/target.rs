@@ -12,7 +12,7 @@ use zerosim_model::spec::keys::{self, Key, Keys, Place};
 use zerosim_model::spec::{self, EngineChoice, RunSpec};
 
 use super::value;
-use crate::preflight::{self, SpecError::CheckpointWithoutZbit};
+use crate::preflight::{self, Capacity, SpecError::CheckpointWithoutZbit};
 
 /// The folders of which a target's unit has private copies, which are deleted when it ends.
 const PRIVATE: [&str; 2] = ["/tmp", "/var/tmp"];
@@ -52,9 +52,8 @@ impl Target {
         // Check the options but not their files: a file that one target lacks must not keep swap,
         // or any other target, from starting.
         preflight::check_options(&spec)?;
-        if spec.from.is_none() {
-            preflight::check_fit(&spec)?;
-        }
+        let capacity = if spec.from.is_some() { Capacity::UNKNOWN } else { Capacity::of(&spec) };
+        preflight::check_fit(&spec, capacity)?;
         let can_survive = spec.has_zbit() || !target.survives_reboot;
         ensure!(can_survive, "survive-reboot: {CheckpointWithoutZbit}");
         Ok(target)

@@ -14,7 +14,7 @@ use super::{policies, slow};
 /// Refuses what no platform could do.
 pub fn check_anywhere(spec: &RunSpec) -> Result<(), SpecError> {
     check_options(spec)?;
-    check_fit(spec)?;
+    check_fit(spec, Capacity::of(spec))?;
     policies::check_files(spec)?;
     slow::check_quartz(spec)
 }
@@ -72,29 +72,48 @@ pub fn check_options(spec: &RunSpec) -> Result<(), SpecError> {
     }
 }
 
-/// Refuses what does not fit the target's RAM and disk. With `--from`, those are known only after
-/// [`crate::checkpoint::adopt`].
-pub fn check_fit(spec: &RunSpec) -> Result<(), SpecError> {
-    check_nodes(spec.nodes, spec.memory.0, spec.cpus)?;
-    slow::check_tier(spec)?;
-    policies::check_fit(spec)?;
-    match spec.workload.as_ref().and_then(|(_, workload)| workload.size()) {
-        Some(size) if size.0 >= spec.memory.0 => {
-            Err(SpecError::WorkloadTooLarge(size, spec.memory))
+/// What is known of the target that a run has to fit.
+#[derive(Clone, Copy)]
+pub struct Capacity {
+    pub(super) memory: Option<u64>,
+    pub(super) may_have_disk: bool,
+}
+
+impl Capacity {
+    /// That of a checkpoint, until [`crate::checkpoint::adopt`] has read it.
+    pub const UNKNOWN: Self = Self { memory: None, may_have_disk: true };
+
+    pub fn of(spec: &RunSpec) -> Self {
+        Self { memory: Some(spec.memory.0), may_have_disk: spec.scratch_disk.is_some() }
+    }
+
+    pub(super) fn most_memory(self) -> u64 {
+        self.memory.unwrap_or(u64::MAX)
+    }
+}
+
+/// Refuses what cannot fit the target's RAM and disk.
+pub fn check_fit(spec: &RunSpec, capacity: Capacity) -> Result<(), SpecError> {
+    check_nodes(spec.nodes, capacity, spec.cpus)?;
+    slow::check_tier(spec, capacity)?;
+    policies::check_fit(spec, capacity)?;
+    let size = spec.workload.as_ref().and_then(|(_, workload)| workload.size());
+    match size.zip(capacity.memory) {
+        Some((size, memory)) if size.0 >= memory => {
+            Err(SpecError::WorkloadTooLarge(size, Size(memory)))
         }
         _ => Ok(()),
     }
 }
 
-fn check_nodes(nodes: u32, memory: u64, cpus: u32) -> Result<(), SpecError> {
+fn check_nodes(nodes: u32, capacity: Capacity, cpus: u32) -> Result<(), SpecError> {
     if nodes == 0 {
         return Err(LimitError::None("node").into());
     }
     Limit::new(128, "QEMU has no more").check_count("nodes", nodes)?;
-    let limit =
-        Limit::new(memory / limits::MIN_NODE, format!("each needs {}", Size(limits::MIN_NODE)));
-    if nodes > 1 {
-        limit.check_count("nodes", nodes)?;
+    if let Some(memory) = capacity.memory.filter(|_| nodes > 1) {
+        let reason = format!("each needs {}", Size(limits::MIN_NODE));
+        Limit::new(memory / limits::MIN_NODE, reason).check_count("nodes", nodes)?;
         let reason = format!("it has {nodes} nodes, and one holds {}", Size(numa::capacity(1)));
         Limit::new(numa::capacity(nodes), reason).check_size("a target", memory, 0)?;
     }

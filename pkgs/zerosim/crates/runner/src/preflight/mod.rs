@@ -27,7 +27,7 @@ use zerosim_sys::install::Install;
 use zerosim_sys::machine::Machine;
 
 use self::anywhere::append;
-pub use self::anywhere::{check_anywhere, check_fit, check_options};
+pub use self::anywhere::{Capacity, check_anywhere, check_fit, check_options};
 pub use self::error::{PreflightError, SpecError};
 use crate::checkpoint::{Checkpoint, Draft};
 use crate::engine::{self, HUGE_PAGE, TARGET_PER_SWAP};

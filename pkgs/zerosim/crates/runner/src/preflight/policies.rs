@@ -18,6 +18,7 @@ use zerosim_shared::size::{MIB, PAGE, Size, TIB};
 use zerosim_shared::suggest;
 use zerosim_sys::files::BadFile;
 
+use super::Capacity;
 use super::error::SpecError;
 
 const SCRATCH_DISK: &str = "/dev/vda";
@@ -31,25 +32,25 @@ pub fn check_files(spec: &RunSpec) -> Result<(), SpecError> {
         profile::read(path).map_err(|error| BadFile::new(path, error))?;
     }
     if let Some(text) = extmem {
-        check_extmem(text, spec, Path::is_file).map_err(SpecError::ExtMem)?;
+        check_extmem(text, Capacity::of(spec), Path::is_file).map_err(SpecError::ExtMem)?;
     }
     Ok(())
 }
 
-pub fn check_fit(spec: &RunSpec) -> Result<(), SpecError> {
+pub fn check_fit(spec: &RunSpec, capacity: Capacity) -> Result<(), SpecError> {
     let PolicySpec { extmem, memory_limit, .. } = &spec.policies;
     if let Some(text) = extmem {
-        check_extmem(text, spec, |_| true).map_err(SpecError::ExtMem)?;
+        check_extmem(text, capacity, |_| true).map_err(SpecError::ExtMem)?;
     }
     // The command line passes with any `--from`.
-    if memory_limit.is_some() && spec.scratch_disk.is_none() {
+    if memory_limit.is_some() && !capacity.may_have_disk {
         return Err(SpecError::LimitWithoutDisk);
     }
-    let room = Limit::new(spec.memory.0, "the target has no more RAM");
+    let room = Limit::new(capacity.most_memory(), "the target has no more RAM");
     Ok(memory_limit.map_or(Ok(()), |size| room.check_size("a memory limit", size.0, MIN_LIMIT))?)
 }
 
-fn check_extmem(text: &str, spec: &RunSpec, exists: fn(&Path) -> bool) -> Result<()> {
+fn check_extmem(text: &str, capacity: Capacity, exists: fn(&Path) -> bool) -> Result<()> {
     // Put only the keys in lower case, since a value may be a path.
     let lower_key = |item: &str| {
         item.split_once('=')
@@ -65,7 +66,7 @@ fn check_extmem(text: &str, spec: &RunSpec, exists: fn(&Path) -> bool) -> Result
             Ok(bytes)
         })
     };
-    let dram = size("dram", 2 * MIB, spec.memory.0.min(EXTMEM_MAX))?;
+    let dram = size("dram", 2 * MIB, capacity.most_memory().min(EXTMEM_MAX))?;
     size("disk", MIB, EXTMEM_MAX)?;
     size("threshold", 16 * PAGE, EXTMEM_MAX)?;
     settings.take("policy", |name| {
@@ -78,7 +79,7 @@ fn check_extmem(text: &str, spec: &RunSpec, exists: fn(&Path) -> bool) -> Result
         Ok(())
     })?;
     let swap = settings.take("swap", |path| {
-        ensure!(path != SCRATCH_DISK || spec.scratch_disk.is_some(), "that needs --scratch-disk");
+        ensure!(path != SCRATCH_DISK || capacity.may_have_disk, "that needs --scratch-disk");
         Ok(())
     })?;
     settings.finish()?;

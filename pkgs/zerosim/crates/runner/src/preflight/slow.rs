@@ -7,6 +7,7 @@ use zerosim_model::spec::RunSpec;
 use zerosim_platform::qemu_args::numa;
 use zerosim_sys::files::BadFile;
 
+use super::Capacity;
 use super::error::{PreflightError, SpecError};
 use crate::slow_memory::{self, quartz};
 
@@ -31,17 +32,18 @@ pub fn check_clock(spec: &RunSpec) -> Result<(), SpecError> {
     Ok(())
 }
 
-pub fn check_tier(spec: &RunSpec) -> Result<(), SpecError> {
+pub fn check_tier(spec: &RunSpec, capacity: Capacity) -> Result<(), SpecError> {
     let Some(size) = spec.slow_memory.as_ref().and_then(|slow| slow.size) else { return Ok(()) };
     if spec.nodes > 1 {
         return Err(SpecError::TierWithNodes);
     }
-    let (memory, node) = (spec.memory.0, numa::capacity(1));
+    let (memory, node) = (capacity.most_memory(), numa::capacity(1));
     let room =
         Limit::new(memory.saturating_sub(limits::MIN_TARGET), "it is part of the target's RAM");
     let one_node = || Limit::new(node, "a node holds no more");
     room.tighter(one_node()).check_size("a slow tier", size, limits::MIN_NODE)?;
-    Ok(one_node().check_size("a fast tier", memory - size, 0)?)
+    let fast = capacity.memory.map_or(0, |memory| memory - size);
+    Ok(one_node().check_size("a fast tier", fast, 0)?)
 }
 
 pub fn memory(
