@@ -38,7 +38,8 @@ enum vtime_member_state {
  * @now:      its time; while it is running, its owner adds to this locklessly
  * @seen:     @now, as the group last read it
  * @limit:    the time at which it must call vtime_group_sync(); 0 unless running
- * @due:      the earliest event that has been posted to it; its owner resets this
+ * @due:      the earliest event that has been posted to it; its owner reads this
+ *            locklessly, and is the only one to raise it
  * @key:      the floor at which its wait ends, and which the floor cannot pass
  * @soft_key: the same, except that the floor can pass it
  */

@@ -287,7 +287,7 @@ void vtime_group_halt(struct vtime_group *g, struct vtime_member *m, u64 deadlin
 /* A running member, whose time is @time, sends @m an event. */
 void vtime_group_post(struct vtime_group *g, struct vtime_member *m, u64 time)
 {
-	m->due = min(m->due, time);
+	WRITE_ONCE(m->due, min(m->due, time));
 	if (m->state == VTIME_HALTED)
 		m->key = min(m->key, max(m->now, time));
 
@@ -299,7 +299,7 @@ u64 vtime_group_post_external(struct vtime_group *g, struct vtime_member *m)
 {
 	u64 time = present_time(g, m);
 
-	m->due = min(m->due, time);
+	WRITE_ONCE(m->due, min(m->due, time));
 	if (m->state == VTIME_HALTED)
 		m->soft_key = min(m->soft_key, time);
 

@@ -93,20 +93,26 @@ static bool deliver_until(struct kvm_vcpu *vcpu, u64 time)
 	unsigned int i, nr_taken = 0, nr_kept = 0;
 	u8 taken[KVM_VTIME_MAX_DEFERRED];
 
-	scoped_guard(vtime, vt->clock) {
-		if (vt->member.due > time)
-			return false;
+	/*
+	 * Every wait comes this way, and few have an event.  One that is posted
+	 * meanwhile is not lost: it limits how far the vCPU can run or sleep.
+	 */
+	if (READ_ONCE(vt->member.due) > time)
+		return false;
 
-		vt->member.due = VTIME_NEVER;
+	scoped_guard(vtime, vt->clock) {
+		u64 due = VTIME_NEVER;
+
 		for (i = 0; i < vt->nr_deferred; i++) {
 			if (vt->deferred[i].time <= time) {
 				taken[nr_taken++] = vt->deferred[i].vector;
 			} else {
-				vt->member.due = min(vt->member.due, vt->deferred[i].time);
+				due = min(due, vt->deferred[i].time);
 				vt->deferred[nr_kept++] = vt->deferred[i];
 			}
 		}
 		vt->nr_deferred = nr_kept;
+		WRITE_ONCE(vt->member.due, due);
 	}
 
 	for (i = 0; i < nr_taken; i++) {
