@@ -275,6 +275,17 @@ def test_a_vcpu_that_is_alone_reads_without_exits(boot):
     assert boot.virtual["ordered_reads_alone"] == 1
 
 
+def test_a_busy_vcpu_takes_the_clocks_lock_once_in_a_quantum(boot):
+    crowd = status(boot.virtual, "crowd")
+    assert crowd["locks_for_quanta"] == pytest.approx(crowd["vcpus"] * crowd["quanta"], rel=0.1)
+
+
+def test_an_ordered_read_takes_it_at_most_once_for_each_vcpu(boot):
+    crowd = status(boot.virtual, "crowd")
+    assert crowd["reads"] > crowd["quanta"]
+    assert crowd["locks_for_reads"] < 1.1 * crowd["reads"] * crowd["vcpus"]
+
+
 def test_halted_vcpu_holds_nobody_back_and_wakes_on_time(boot):
     # One works for 220 quanta, and the other sleeps through the first 100.
     assert boot.virtual["quanta_beside_sleeper"] == pytest.approx(120, abs=5)

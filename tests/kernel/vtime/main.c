@@ -148,6 +148,7 @@ int main(int argc, char **argv)
 	measure_neighbour();
 	measure_credit();
 	measure_smp();
+	measure_crowd();
 	measure_idle();
 	measure_clock_fd();
 	report_trace();

@@ -9,6 +9,7 @@
 
 #include "vtime.h"
 
+#define PAIR		2
 #define LEAD_IN		(2 * MSEC)
 #define WORK		(20 * MSEC)
 #define HOLD		(10 * USEC)
@@ -18,9 +19,9 @@
 #define ICR_NMI		0x400
 #define ICR_INIT	0x4500
 
-static struct vm vcpus[MAX_VCPUS];
-static pthread_t threads[MAX_VCPUS];
-static void (*guests[MAX_VCPUS])(void);
+static struct vm vcpus[PAIR];
+static pthread_t threads[PAIR];
+static void (*guests[PAIR])(void);
 
 /* When both begin, which is as a quantum does. */
 static uint64_t start;
@@ -29,14 +30,14 @@ static bool met;
 static uint64_t progress, sent_tsc;
 static bool released;
 static int64_t seen;
-static uint64_t published[MAX_VCPUS];
+static uint64_t published[PAIR];
 static int64_t steps_back, wrong_aux;
 static _Alignas(PAGE_SIZE) char slow_page[PAGE_SIZE];
 
 /* Either thread may come first, and no quantum bounds a vCPU while it is alone. */
 static void meet(void)
 {
-	if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == MAX_VCPUS) {
+	if (__atomic_add_fetch(&arrived, 1, __ATOMIC_SEQ_CST) == PAIR) {
 		start = rdtsc() + to_cycles(LEAD_IN);
 		progress = start;
 		__atomic_store_n(&met, true, __ATOMIC_RELEASE);
@@ -91,9 +92,9 @@ static void run_pair(void (*first)(void), void (*second)(void))
 	arrived = 0;
 	met = false;
 
-	for (uintptr_t id = 0; id < MAX_VCPUS; id++)
+	for (uintptr_t id = 0; id < PAIR; id++)
 		must(-pthread_create(&threads[id], NULL, vcpu_thread, (void *)id));
-	for (int id = 0; id < MAX_VCPUS; id++)
+	for (int id = 0; id < PAIR; id++)
 		pthread_join(threads[id], NULL);
 }
 

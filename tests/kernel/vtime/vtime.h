@@ -27,7 +27,7 @@
 
 #define TIMER_VECTOR	0x40
 #define IPI_VECTOR	0x41
-#define MAX_VCPUS	2
+#define MAX_VCPUS	64
 #define HOST_PORT	0x10
 
 #define MSR_TSC		0x10
@@ -123,6 +123,9 @@ void measure_steps(const char *name);
 
 /* credit.c */
 void measure_credit(void);
+
+/* crowd.c */
+void measure_crowd(void);
 
 /* idle.c */
 void measure_idle(void);
