@@ -33,11 +33,14 @@ STOCK = [
     stock("stock-whole", "THP swapped whole", "compressor=lz4", spills=True),
 ]
 DENSEST_STOCK = STOCK[1]
+# A stock KVM cannot be counted. On `exact`, QEMU gives its target some interrupts twice, and the
+# target deadlocks; see pkgs/kernel-0sim/emulator.
+LIKE_STOCK = Arm("no-zbit-lz4", "No zbit, zsmalloc, LZ4", STOCK[0].params, has_zbit=False)
 WITHOUT_A_SHORTCUT = [
     Arm("no-sieve", "No sieve, and so no recycling", "zbit.sieve=0"),
     Arm("no-recycle", "No recycling", "zbit.recycle=0"),
 ]
-ARMS = {arm.name: arm for arm in [OURS, SPILLING, NO_ZBIT, *STOCK, *WITHOUT_A_SHORTCUT]}
+ARMS = {arm.name: arm for arm in [OURS, SPILLING, NO_ZBIT, LIKE_STOCK, *STOCK, *WITHOUT_A_SHORTCUT]}
 
 
 @dataclass(frozen=True)

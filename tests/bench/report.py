@@ -2,7 +2,7 @@
 
 import re
 
-from bench.arms import DENSEST_STOCK, NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
+from bench.arms import DENSEST_STOCK, LIKE_STOCK, NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
 from bench.figures import DISK, RAM, Hidden, compared, headline, timed
 from framework.zerosim import MIB
 
@@ -10,7 +10,7 @@ WORKLOADS = ["touch", "memcached"]
 HEADLINES = [(OURS, "touch"), (OURS, "idle"), (OURS, "memcached"), (SPILLING, "memcached")]
 COMPARED = [OURS, DENSEST_STOCK]
 TIMED = [OURS, *STOCK, NO_ZBIT]
-COUNTED = [OURS, *WITHOUT_A_SHORTCUT, STOCK[0]]
+COUNTED = [OURS, *WITHOUT_A_SHORTCUT, LIKE_STOCK]
 DENSITY = ["Runs of each size", "More RAM", "More disk", "Density", "Spread"]
 NOT_RUN = "not run"
 

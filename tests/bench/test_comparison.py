@@ -5,7 +5,7 @@ import os
 import pytest
 
 from bench import report
-from bench.arms import NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
+from bench.arms import LIKE_STOCK, NO_ZBIT, OURS, SPILLING, STOCK, WITHOUT_A_SHORTCUT
 from bench.figures import DISK, RAM, Hidden, cells_of, compared, headline, timed
 from bench.runs import Runs
 from framework.checkout import BUILD, ROOT
@@ -62,7 +62,7 @@ def test_hidden_instructions(runs, workload, most):
 @pytest.mark.parametrize("workload", report.WORKLOADS)
 def test_speed_beside_stock_linux(runs, workload):
     ours, *stock = (timed(arm, workload) for arm in [OURS, *STOCK, NO_ZBIT])
-    counted = Hidden(STOCK[0], workload)
+    counted = Hidden(LIKE_STOCK, workload)
     runs.make(cells_of([ours, *stock, counted]))
     assert len({runs[cell]["cpu_model"] for cell in cells_of([ours, *stock])}) == 1
     assert min(other.seconds_per_gib(runs) for other in stock) >= 1.5 * ours.seconds_per_gib(runs)
