@@ -65,8 +65,9 @@ def test_how_often_linux_takes_the_clocks_lock(zerosim, timed, reads):
         each.append(clock["locks"] / (64 * clock["run_s"] / clock["drift_s"]))
         print(f"{each[-1]:.1f} locks for a vCPU in a quantum", clock)
         assert clock["locks"] < 1.6 * clock["exits"]
-    if median(each) >= 3:
+    if median(each) >= 3 and "--loose-clock" not in reads:
         pytest.xfail(f"{median(each):.1f} locks for a vCPU in a quantum, and the goal is under 3")
+    assert median(each) < 3
 
 
 @pytest.mark.parametrize(
