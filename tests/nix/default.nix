@@ -1,5 +1,5 @@
 # The module tests. `failures` is empty if they pass. test_modules.py also gives
-# `settings` and `refusedSettings` to the real 0sim.
+# `settings` and `refusedSettings` to the real 0sim, and runs `diskHooks`.
 { lib }:
 let
   inherit (import ./systems.nix { inherit lib; })
@@ -461,6 +461,16 @@ in
 {
   count = lib.length (lib.attrNames all);
   failures = lib.runTests (all // { tests = lib.attrNames all; });
+
+  diskHooks =
+    let
+      disk = systems.template.disko.devices.disk.zerosim;
+    in
+    {
+      disk = disk.preCreateHook;
+      boot = disk.content.partitions.boot.content.preCreateHook;
+      root = disk.content.partitions.root.content.preCreateHook;
+    };
 
   settings = lib.mapAttrs (_: settingsOf) systems;
   # Of the refused systems, those whose fault is in the settings file.

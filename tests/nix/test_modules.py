@@ -1,6 +1,7 @@
 """Runs the module tests of default.nix, and gives the settings that they evaluate to 0sim."""
 
 import json
+import os
 import subprocess
 import tomllib
 
@@ -83,3 +84,20 @@ def test_a_node_gets_its_settings_and_a_rebuild_replaces_them(settings, node):
         assert settings[name]["targets"].keys() == wanted.get("targets", {}).keys()
         for target, options in wanted.get("targets", {}).items():
             assert settings[name]["targets"][target].items() >= options.items()
+
+
+@pytest.mark.parametrize("partition", ["boot", "root"])
+@pytest.mark.parametrize("is_blank", [True, False], ids=["blank", "in-use"])
+def test_a_partition_is_wiped_only_on_a_blank_disk(evaluate, tmp_path, partition, is_blank):
+    """Files stand in for the disk and the partition, and a swap header for what either holds."""
+    hooks = evaluate("moduleTests.diskHooks")
+    script = f"""
+        truncate --size=1M disk partition
+        mkswap --quiet partition
+        {"" if is_blank else "mkswap --quiet disk"}
+        device=disk; {hooks["disk"]}
+        device=partition; {hooks[partition]}
+    """
+    env = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
+    subprocess.run(["bash", "-euc", script], cwd=tmp_path, env=env, check=True)
+    assert (b"SWAPSPACE2" not in (tmp_path / "partition").read_bytes()) == is_blank
