@@ -8,9 +8,6 @@ pytestmark = pytest.mark.figures
 
 WORKLOAD = "/run/0sim/guest/libexec/0sim-workload"
 EXACT = ("--engine", "exact")
-TWO_VCPUS = ("--engine", "tcg", "--platform-cpus", "2", "-c", "2", "--drift", "1s")
-# The second vCPU only has to be in the target, for a flush to take it out.
-BESIDE_A_BUSY_VCPU = "taskset -c 1 sh -c 'while :; do :; done' & taskset -c 0"
 
 
 def exits(zerosim, *args):
@@ -26,26 +23,20 @@ def test_a_quiet_boot_has_far_fewer(zerosim):
     assert quiet < 0.75 * loud
 
 
-@pytest.mark.parametrize(
-    ("machine", "prefix", "workload", "most"),
-    [(EXACT, "", "touch", 1.05), (TWO_VCPUS, BESIDE_A_BUSY_VCPU, "verify", 0.9)],
-    ids=["touch", "verify-on-two-vcpus"],
-)
-def test_for_each_gib(zerosim, machine, prefix, workload, most):
+def test_for_each_gib(zerosim):
+    """Batches spare only other vCPUs. tests/kernel/test_zbit.py counts the flushes and the IPIs."""
+
     def per_gib(is_batched):
-        options = [*machine, *zerosim.quick, "-m", "1G", "--window", "32M"]
+        options = [*EXACT, *zerosim.quick, "-m", "1G", "--window", "32M"]
         options += ["--platform-append", f"zbit.batch_flush={is_batched:d}"]
         small, large = (
-            exits(
-                zerosim, *options, "--", "sh", "-c", f"{prefix} {WORKLOAD} {workload}:size={mib}M"
-            )
-            for mib in [64, 320]
+            exits(zerosim, *options, "--", WORKLOAD, f"touch:size={mib}M") for mib in [64, 320]
         )
         return 4 * (large - small)
 
     batched, singly = per_gib(True), per_gib(False)
-    print(f"{workload}: {batched} exits for each GiB, and {singly} with a flush for each page")
-    assert batched < most * singly
+    print(f"touch: {batched} exits for each GiB, and {singly} with a flush for each page")
+    assert batched < 1.05 * singly
 
 
 @pytest.mark.parametrize("reads", [(), ("--loose-clock",)], ids=["ordered", "loose"])
