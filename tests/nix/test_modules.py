@@ -28,6 +28,11 @@ def settings(evaluate):
     return evaluate("moduleTests.settings")
 
 
+@pytest.fixture(scope="module")
+def hooks(evaluate):
+    return evaluate("moduleTests.diskHooks")
+
+
 def to_toml(value):
     """A value in TOML's inline form. Apart from tables, that is JSON."""
     if isinstance(value, dict):
@@ -88,9 +93,8 @@ def test_a_node_gets_its_settings_and_a_rebuild_replaces_them(settings, node):
 
 @pytest.mark.parametrize("partition", ["boot", "root"])
 @pytest.mark.parametrize("is_blank", [True, False], ids=["blank", "in-use"])
-def test_a_partition_is_wiped_only_on_a_blank_disk(evaluate, tmp_path, partition, is_blank):
+def test_a_partition_is_wiped_only_on_a_blank_disk(hooks, tmp_path, partition, is_blank):
     """Files stand in for the disk and the partition, and a swap header for what either holds."""
-    hooks = evaluate("moduleTests.diskHooks")
     script = f"""
         truncate --size=1M disk partition
         mkswap --quiet partition
